@@ -1,0 +1,1 @@
+"""The `tokenpace` command. Nothing in the library imports it."""

@@ -1,0 +1,64 @@
+"""Picks the command and turns its failures into one line each."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from .._telemetry.rows import printable
+from .._version import VERSION
+from .errors import UsageError
+
+# Each is a module here with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
+COMMANDS = {
+    "demo": "see it work, with no key and no network",
+    "watch": "receive OTLP and print a row per call",
+    "run": "measure an unchanged Python program",
+    "report": "percentiles, rankings and comparisons from call logs",
+    "bench": "benchmark models on the same clock as production",
+    "alerts": "print Prometheus alert rules for a latency objective",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return _run(argv)
+    except ModuleNotFoundError as error:
+        return _refuse(
+            f"this command needs the 'cli' extra ({error.name} is missing). "
+            "In a checkout of tokenpace, run: pip install '.[cli]'"
+        )
+    except UsageError as error:
+        return _refuse(str(error))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="tokenpace", description="How fast are your LLM calls?", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tokenpace {VERSION}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if argv and argv[0] == name:
+            module = importlib.import_module(f"{__package__}.{name}")
+            module.configure(command)
+            command.set_defaults(handler=module.run)
+    arguments = parser.parse_args(argv)
+    status: int = arguments.handler(arguments)
+    return status
+
+
+def _refuse(message: str) -> int:
+    print(f"tokenpace: {printable(message)}", file=sys.stderr)
+    return 2

@@ -1,0 +1,1 @@
+"""A call's timeline and the figures that follow from it. No I/O, no clock, no OpenTelemetry."""

@@ -1,0 +1,63 @@
+"""The names of span attributes, metric dimensions and counters. Figures are in `catalog`. Users rely on them all."""
+
+SCOPE = "tokenpace"
+
+OPERATION = "gen_ai.operation.name"
+PROVIDER = "gen_ai.provider.name"
+MODEL = "gen_ai.request.model"
+STREAM = "gen_ai.request.stream"
+RESPONSE_MODEL = "gen_ai.response.model"
+RESPONSE_ID = "gen_ai.response.id"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+CONVERSATION = "gen_ai.conversation.id"
+HOST = "server.address"
+PORT = "server.port"
+ERROR_TYPE = "error.type"
+
+OUTCOME = "tokenpace.outcome"
+WITHHELD = "tokenpace.withheld"
+REASONING = "tokenpace.reasoning"
+PROMPT_SIZE = "tokenpace.prompt_size"
+CACHE = "tokenpace.cache"
+SERVED_BY = "tokenpace.served_by"
+ATTEMPTS = "tokenpace.attempts"
+NEW_CONNECTION = "tokenpace.new_connection"
+SESSION = "tokenpace.session.name"
+SESSION_CALLS = "tokenpace.session.calls"
+
+INPUT_TOKENS = "tokenpace.usage.input_tokens"
+OUTPUT_TOKENS = "tokenpace.usage.output_tokens"
+CACHED_TOKENS = "tokenpace.usage.cache_read.input_tokens"
+REASONING_TOKENS = "tokenpace.usage.reasoning.output_tokens"
+STANDARD_USAGE = {
+    name: name.replace("tokenpace.", "gen_ai.")
+    for name in (INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS, REASONING_TOKENS)
+}
+
+CALLS_COUNTER = "tokenpace.calls"
+TOKENS_COUNTER = "tokenpace.tokens"
+TIME_COUNTER = "tokenpace.time"
+ACTIVE_CALLS = "tokenpace.active_calls"
+TOKEN_TYPE = "tokenpace.token_type"
+PHASE = "tokenpace.phase"
+
+# The two keys that a line of the call log has besides the span's attributes.
+LOG_TIME = "time"
+LOG_FORMAT = "tokenpace.log_format"
+
+PROMPT_SIZES = {"<1k": 1_000, "1k-4k": 4_000, "4k-16k": 16_000, "16k-64k": 64_000, "64k+": float("inf")}
+"""Each value of `PROMPT_SIZE`, and the count of input tokens that it stays under."""
+
+WITHHELD_REASONS = {
+    "not_streamed": "the reply was not streamed",
+    "unreadable": "the reply could not be decoded",
+    "no_output": "the model sent no output",
+    "shared_connection": "other streams shared its HTTP/2 connection",
+    "slow_consumer": "the app read too late to tell when tokens arrived",
+    "busy_process": "the process was too busy to tell when tokens arrived",
+    "short_generation": "the reply came in under 200 ms",
+    "buffered": "much of the reply came at once",
+    "no_usage": "the provider sent no token counts",
+    "multiple_choices": "several choices shared the stream",
+}
+"""Each value of `WITHHELD` in plain words. Where several apply, the first is given."""

@@ -1,0 +1,1 @@
+"""Where tokenpace touches the app: one module per patched library, and what they share."""

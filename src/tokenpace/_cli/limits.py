@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 from .._core import catalog, names
 from .errors import UsageError
 
-_UNITS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})\s*([a-z]+)")
 
 
 def parse_duration(text: str) -> float:
     """Seconds. A bare number is refused: `--tpot 80` could mean either unit, and the wrong one passes every call."""
     match = _DURATION.fullmatch(text.strip())
-    if match is None or match[2] not in _UNITS:
+    if match is None or match[2] not in _MILLISECONDS:
         raise UsageError(f"{text!r} is not a duration: write a number and a unit, such as 80ms, 1.5s, 10m, 24h or 7d")
     # Exact arithmetic, so that 175ms is the same float as 0.175 and as the histogram's bucket edge.
-    seconds = float(Fraction(match[1]) * _UNITS[match[2]])
+    seconds = float(Fraction(match[1]) * _MILLISECONDS[match[2]] / 1000)
     if not seconds:
         raise UsageError(f"{text!r} is too short: a duration must be more than zero")
     return seconds

@@ -1,0 +1,79 @@
+"""One HTML file that works offline: the shell, tables and Plotly plots. Functions take plain text and give HTML."""
+
+import hashlib
+import html
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from plotly.offline import get_plotlyjs
+
+from .._telemetry.rows import printable
+
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#6f4fc4", "#7a7a7a")
+"""Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
+
+
+def text(value: object) -> str:
+    return html.escape(printable(value))
+
+
+def plot_text(value: object) -> str:
+    """For names and labels in a plot, where Plotly would follow tags and fill in `%{...}`. It knows no `&quot;`."""
+    return html.escape(printable(value), quote=False).replace("%{", "&#37;{")
+
+
+def data(value: object, kind: str) -> str:
+    """JSON for a script to find by its class, `kind`. With no "<" in it, no value can end the element."""
+    encoded = json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return f'<script type="application/json" class="{kind}">{encoded}</script>'
+
+
+def plot(title: str, traces: Sequence[Mapping[str, Any]], layout: Mapping[str, Any], caption: str = "") -> str:
+    """`traces` and `layout` are plotly.js's, as plain data. Pass users' text in them through `plot_text`."""
+    figure = data({"data": traces, "layout": layout}, "figure")
+    heading = f"<figcaption><b>{text(title)}</b> {text(caption)}</figcaption>"
+    return f'<figure>{heading}<div class="plot"></div>{figure}</figure>'
+
+
+def side_by_side(plots: Iterable[str]) -> str:
+    return f'<div class="plots">{"".join(plots)}</div>'
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """Columns after the first `text_columns` hold numbers, and are aligned to the right."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        opening = (f"<{tag}>" if index < text_columns else f'<{tag} class="n">' for index in range(len(cells)))
+        return "".join(f"{start}{text(cell)}</{tag}>" for start, cell in zip(opening, cells, strict=True))
+
+    body = "\n".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+    return f'<div class="table"><table><thead><tr>{line("th", headers)}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def render(title: str, body: str, *, script: str = "") -> str:
+    """`body` is HTML, and `script` is JavaScript to run after it. Save the result as UTF-8."""
+    files = resources.files(__package__)
+    # The policy forbids all network use and all scripts but ours. No text in the body can hold the body's own hash.
+    nonce = hashlib.sha256(body.encode()).hexdigest()
+    policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data: blob:"
+    sources = (get_plotlyjs(), (files / "page.js").read_text("utf-8"), script)
+    scripts = "\n".join(f'<script nonce="{nonce}">{source}</script>' for source in sources if source)
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{text(title)}</title>
+<style>{(files / "page.css").read_text("utf-8")}</style>
+</head>
+<body data-colours="{" ".join(COLOURS)}">
+<h1>{text(title)}</h1>
+{body}
+{scripts}
+</body>
+</html>
+"""

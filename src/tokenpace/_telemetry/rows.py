@@ -22,30 +22,41 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f}ms" if seconds < 0.9995 else f"{seconds:.1f}s"
 
 
+def model(call: Mapping[str, Any]) -> str:
+    return _name(call.get(names.MODEL, "?"))
+
+
+def provider(call: Mapping[str, Any]) -> str:
+    name = _name(call.get(names.PROVIDER, "?"))
+    return f"{name} via {_name(call[names.SERVED_BY])}" if names.SERVED_BY in call else name
+
+
 def why_no_speed(call: Mapping[str, Any]) -> str:
     if call.get(names.OUTCOME) == "error":
-        return f"failed: {call.get(names.ERROR_TYPE, 'unknown error')}"
+        return f"failed: {_name(call.get(names.ERROR_TYPE, 'unknown error'))}"
     if call.get(names.OUTCOME) == "cancelled":
         return "the app left before the end"
     reason = str(call.get(names.WITHHELD, "no reason given"))
-    return names.WITHHELD_REASONS.get(reason, reason)
+    return names.WITHHELD_REASONS.get(reason, _name(reason))
 
 
 def row(call: Mapping[str, Any], started: datetime) -> str:
     """`call` holds the attributes of a call's span."""
-    provider = str(call.get(names.PROVIDER, "?"))
-    if names.SERVED_BY in call:
-        provider += f" via {call[names.SERVED_BY]}"
     tokens_in = _tokens(call, names.INPUT_TOKENS, "in", names.CACHED_TOKENS, "cached")
     tokens_out = _tokens(call, names.OUTPUT_TOKENS, "out", names.REASONING_TOKENS, "reasoning")
     columns = (
         f"{started.astimezone():%H:%M:%S}",
-        f"{call.get(names.MODEL, '?')!s:<16}",
-        f"{provider:<10}",
+        f"{model(call):<16}",
+        f"{provider(call):<10}",
         f"{f'{tokens_in}, {tokens_out}':<32}",
         " \N{MIDDLE DOT} ".join(_pace(call)),
     )
     return printable("  ".join(columns))
+
+
+def _name(value: object) -> str:
+    text = str(value)
+    return printable(text if len(text) <= 80 else f"{text[:79]}\N{HORIZONTAL ELLIPSIS}")
 
 
 def _tokens(call: Mapping[str, Any], total: str, direction: str, part: str, kind: str) -> str:

@@ -1,0 +1,75 @@
+"""What `watch`, `run` and `demo` do with each record: save it, make its row, and count it for the summary."""
+
+import statistics
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from .._core import catalog, names
+from .._telemetry import rows
+from .saving import Saver
+
+_HEADINGS = ("model", "provider", "calls", "failed", "cancelled", "no rate", "median speed", "median to first")
+_MAX_GROUPS = 200
+
+
+class _Group:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.speeds = array("d")
+        self.waits = array("d")
+
+    def add(self, call: Mapping[str, Any]) -> None:
+        self.outcomes["calls"] += 1
+        if call[names.OUTCOME] in ("error", "cancelled"):
+            self.outcomes[call[names.OUTCOME]] += 1
+        elif catalog.GENERATION_SPEED.name in call:
+            self.speeds.append(call[catalog.GENERATION_SPEED.name])
+        else:
+            self.outcomes["withheld"] += 1
+        if catalog.TIME_TO_FIRST_TOKEN.name in call:
+            self.waits.append(call[catalog.TIME_TO_FIRST_TOKEN.name])
+
+    def cells(self) -> list[str]:
+        counts = [f"{self.outcomes[kind]:,}" for kind in ("calls", "error", "cancelled", "withheld")]
+        return [*counts, _median(self.speeds, rows.speed), _median(self.waits, rows.duration)]
+
+
+class Tally:
+    def __init__(self, *savers: Saver) -> None:
+        self._savers = savers
+        self._groups: defaultdict[tuple[str, str], _Group] = defaultdict(_Group)
+
+    def add(self, record: Mapping[str, Any]) -> str | None:
+        """Returns a call's row. A session is saved, but has none."""
+        for saver in self._savers:
+            saver.save(record)
+        if names.OUTCOME not in record:
+            return None
+        key = rows.model(record), rows.provider(record)
+        if key not in self._groups and len(self._groups) >= _MAX_GROUPS:
+            key = "_other", "_other"
+        self._groups[key].add(record)
+        return rows.row(record, datetime.fromisoformat(record[names.LOG_TIME].replace("Z", "+00:00")))
+
+    def summary(self) -> str:
+        """A table with a line for each model and provider; empty if there was no call."""
+        if not self._groups:
+            return ""
+        table = [_HEADINGS, *((*key, *group.cells()) for key, group in sorted(self._groups.items()))]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        alignments = "<<>>>>>>"
+        lines = [
+            "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, alignments, widths, strict=True))
+            for line in table
+        ]
+        lines += [
+            rows.printable(f"Not saved to {saver.path}: {saver.lost:,} records") for saver in self._savers if saver.lost
+        ]
+        return "\n".join(lines)
+
+
+def _median(values: Sequence[float], show: Callable[[float], str]) -> str:
+    return show(statistics.median(values)) if values else "\N{EN DASH}"

@@ -1,0 +1,162 @@
+"""Times `tokenpace report` on a large simulated log, in every format. Exits 1 past 20 s or 1 GB. For Linux and macOS.
+
+python benchmarks/report_scale.py [--calls 1000000] [--keep calls.jsonl]
+"""
+
+import argparse
+import json
+import math
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from tokenpace._core import names
+from tokenpace._telemetry import calllog
+
+SECONDS, BYTES = 20, 10**9
+START = datetime(2026, 3, 2, tzinfo=timezone.utc)
+
+# Name, provider, least wait in seconds, prefill and decode speed in tokens per second, reasoning.
+MODELS = [
+    ("sim-small", "north", 0.16, 42_000, 185, "none"),
+    ("sim-large", "north", 0.42, 15_000, 62, "none"),
+    ("sim-large", "south", 0.30, 21_000, 88, "none"),
+    ("sim-thinker", "south", 1.3, 11_000, 120, "hidden"),
+]
+RUNS = [
+    *(["--format", name] for name in ("table", "markdown", "csv", "json", "html")),
+    ["--by", "model,provider,region,feature,prompt-size", "--ttft", "60s", "--tpot", "1s", "--objective", "90"],
+]
+
+
+def call(rng, day):
+    """The attributes of one call's span. `day` runs from 0 to 1; one provider has a slow afternoon."""
+    model, provider, wait, prefill, decode, reasoning = rng.choice(MODELS)
+    crowd = 1 + (0.9 if provider == "south" else 0.1) * math.exp(-(((day - 0.62) / 0.07) ** 2))
+    attributes = {
+        names.OPERATION: "chat",
+        names.PROVIDER: provider,
+        names.MODEL: model,
+        names.STREAM: rng.random() > 0.05,
+        names.HOST: f"api.{provider}.example",
+        names.PORT: 443,
+        names.ATTEMPTS: 1,
+        names.NEW_CONNECTION: rng.random() < 0.1,
+        "region": rng.choice(["eu-west", "us-east", "ap-south"]),
+        "feature": rng.choice(["chat", "search", "summary"]),
+        "tokenpace.overhead": (overhead := rng.lognormvariate(-6, 0.5)),
+        "tokenpace.retry_time": 0.0,
+    }
+    if rng.random() < 0.004 * crowd**2:
+        failure = {names.OUTCOME: "error", names.ERROR_TYPE: rng.choice(["429", "503"])}
+        return attributes | failure | {"tokenpace.unanswered_wait": rng.lognormvariate(-1, 1)}
+
+    size = min(int(rng.lognormvariate(8.3, 1.3)) + 20, 200_000)
+    cached = int(size * 0.9) if rng.random() < 0.3 else 0
+    answer = int(rng.lognormvariate(5.4, 0.8)) + 2
+    thought = int(answer * rng.uniform(0.3, 0.9)) if reasoning == "hidden" else 0
+    first = (wait * rng.lognormvariate(0, 0.3) + (size - cached) / prefill * rng.lognormvariate(0, 0.12)) * crowd
+    speed = decode * rng.lognormvariate(0, 0.11) / crowd**0.7
+    generation = (answer - 1) / speed
+    usage = {
+        names.INPUT_TOKENS: size,
+        names.OUTPUT_TOKENS: answer + thought,
+        names.CACHED_TOKENS: cached,
+        names.REASONING_TOKENS: thought,
+    }
+    attributes |= usage | {names.STANDARD_USAGE[name]: count for name, count in usage.items()}
+    attributes |= {
+        names.OUTCOME: "ok",
+        names.RESPONSE_MODEL: model,
+        names.RESPONSE_ID: f"chatcmpl-{rng.getrandbits(112):028x}",
+        names.FINISH_REASONS: ["stop"],
+        names.REASONING: reasoning,
+        names.CACHE: "hit" if cached else "miss",
+        names.PROMPT_SIZE: next(name for name, under in names.PROMPT_SIZES.items() if size < under),
+    }
+    figures = {"provider_duration": first + generation, "throughput": (answer + thought) / (first + generation)}
+    if attributes[names.STREAM]:
+        figures |= {
+            "time_to_first_token": first,
+            "time_to_first_answer_token": first,
+            "perceived_time_to_first_token": first + overhead,
+            "generation_time": generation,
+            "longest_pause": min(rng.lognormvariate(1, 0.5) / speed, generation),
+            "consumer_lag": rng.lognormvariate(-8, 1),
+        }
+        if size >= 16_000:
+            figures["prefill_speed"] = size / first
+        if generation >= 0.2:
+            figures["generation_speed"] = (answer + thought) / generation
+            figures |= {"decode_speed": speed, "time_per_output_token": 1 / speed}
+        else:
+            attributes[names.WITHHELD] = "short_generation"
+    else:
+        attributes[names.WITHHELD] = "not_streamed"
+    return attributes | {f"tokenpace.{key}": value for key, value in figures.items()}
+
+
+def session(rng, last_call):
+    model, other = last_call.get("tokenpace.provider_duration", 0.0), rng.lognormvariate(0, 0.8)
+    return {
+        names.SESSION: last_call[names.SESSION],
+        names.SESSION_CALLS: 1,
+        "region": last_call["region"],
+        "tokenpace.session.duration": model + other,
+        "tokenpace.session.model_time": model,
+        "tokenpace.session.other_time": other,
+    }
+
+
+def write_log(path, calls):
+    rng = random.Random(1)
+    with open(path, "w") as file:
+        for index in range(calls):
+            records = [call(rng, index / calls)]
+            if index % 20 == 0:
+                records[0][names.SESSION] = rng.choice(["checkout", "research"])
+                records.append(session(rng, records[0]))
+            for record in records:
+                entry = calllog.entry(record, START + timedelta(days=index / calls))
+                file.write(json.dumps(entry, separators=(",", ":")) + "\n")
+
+
+def measure(log, flags, output):
+    """Seconds on the clock, seconds of CPU, and peak bytes."""
+    started = time.perf_counter()
+    with open(output, "wb") as file:
+        process = subprocess.Popen([sys.executable, "-m", "tokenpace", "report", log, *flags], stdout=file)
+        _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"tokenpace report {' '.join(flags)} exited with status {process.returncode}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="keep the log here, and use it as it is if it exists")
+    arguments = parser.parse_args()
+    within = True
+    with tempfile.TemporaryDirectory() as folder:
+        log, output = arguments.keep or Path(folder, "calls.jsonl"), Path(folder, "report")
+        if not log.exists():
+            write_log(log, arguments.calls)
+        print(f"log: {log.stat().st_size / 1e6:,.0f} MB")
+        for flags in RUNS:
+            seconds, cpu, peak = measure(log, flags, output)
+            within &= seconds < SECONDS and peak < BYTES
+            size = output.stat().st_size / 1e6
+            print(f"{seconds:5.1f} s  {cpu:5.1f} s CPU  {peak / 1e6:4.0f} MB  {size:5.2f} MB out  {' '.join(flags)}")
+    return 0 if within else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,5 @@
+"""`tokenpace report`: percentiles, rankings and comparisons from call logs."""
+
+from .command import configure, run
+
+__all__ = ["configure", "run"]

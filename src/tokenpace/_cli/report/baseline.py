@@ -1,0 +1,116 @@
+"""Compares a run with an older one. A change counts only if it is both beyond chance and large enough to matter."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ..._core import catalog
+from ..._core.catalog import Figure
+from ..errors import UsageError
+from . import intervals
+from .groups import Key
+from .intervals import Estimate
+from .log import Floats
+from .summary import Group, Summary, slow_tail
+
+FIGURES = (catalog.TIME_TO_FIRST_TOKEN, catalog.DECODE_SPEED, catalog.THROUGHPUT)
+
+FALSE_ALARMS = 0.01
+"""The chance of calling a rerun worse, shared out among all the comparisons of a report."""
+LEAST_WAIT = 0.01
+"""Seconds. Arrival times are only good to a few milliseconds, so a smaller change in a wait means nothing."""
+LEAST_FAILURES = 0.01
+
+Verdict = Literal["worse", "better", "no clear change"]
+
+
+class Change(NamedTuple):
+    key: Key
+    figure: Figure | None
+    """None for the share of calls that failed, whose change is a difference and not a ratio."""
+    statistic: str
+    counts: tuple[int, int]
+    estimate: Estimate
+    verdict: Verdict
+
+
+class Comparison(NamedTuple):
+    tolerance: float
+    changes: list[Change]
+    skipped: list[tuple[Key, str]]
+    """What could not be compared, and why."""
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.verdict == "worse"]
+
+
+def compare(old: Summary, new: Summary, figures: Sequence[Figure], tolerance: float) -> Comparison:
+    before, after = ({group.key: group for group in summary.groups} for summary in (old, new))
+    pairs = [(before[key], group) for key, group in after.items() if key in before]
+    if not pairs:
+        by = ", ".join(each.name for each in new.by)
+        raise UsageError(f"the baseline and the logs have no {by} in common: use --by to name what they do share")
+    skipped = [(key, "not in the baseline") for key in after if key not in before]
+    skipped += [(key, "only in the baseline") for key in before if key not in after]
+
+    comparable: list[list[Figure]] = []
+    for earlier, later in pairs:
+        comparable.append([])
+        for figure in figures:
+            counts = [len(_positive(old, earlier, figure)), len(_positive(new, later, figure))]
+            if min(counts) >= intervals.FEWEST:
+                comparable[-1].append(figure)
+            elif any(counts):
+                skipped.append((later.key, f"too few values of {figure.key}: {counts[0]} before, {counts[1]} now"))
+
+    # The first pass only counts the comparisons. Tails drop out as the risk falls, so it cannot count too few.
+    def changes(risk: float) -> list[Change]:
+        return [
+            change
+            for (earlier, later), shared in zip(pairs, comparable, strict=True)
+            for change in _changes(old, earlier, new, later, shared, risk, tolerance)
+        ]
+
+    comparison = Comparison(tolerance, changes(FALSE_ALARMS / max(len(changes(FALSE_ALARMS)), 1)), skipped)
+    if not any(comparable) and not comparison.regressions:
+        keys = ", ".join(figure.key for figure in figures)
+        raise UsageError(f"nothing to compare: no group has {intervals.FEWEST} values in both runs of any of {keys}")
+    return comparison
+
+
+def _positive(summary: Summary, group: Group, figure: Figure) -> Floats:
+    values = summary.values(group.members, figure)
+    return values[values > 0]
+
+
+def _changes(
+    old: Summary, earlier: Group, new: Summary, later: Group, figures: Sequence[Figure], risk: float, tolerance: float
+) -> Iterator[Change]:
+    for figure in figures:
+        before, after = _positive(old, earlier, figure), _positive(new, later, figure)
+        tail = slow_tail(figure)
+        estimates = {
+            "typical": intervals.typical(before, after, risk),
+            f"p{tail:02}": intervals.percentile(before, after, tail, risk),
+        }
+        for statistic, estimate in estimates.items():
+            if estimate is not None:
+                least = tolerance
+                if figure.unit == catalog.SECONDS and figure is not catalog.TIME_PER_OUTPUT_TOKEN:
+                    least = max(least, LEAST_WAIT / estimate.old)
+                verdict = _verdict(estimate, least, more_is_worse=figure.unit == catalog.SECONDS)
+                yield Change(later.key, figure, statistic, (len(before), len(after)), estimate, verdict)
+    # Failed calls are in no figure, so a run that mostly fails could otherwise pass.
+    if earlier.errors or later.errors:
+        counts = (len(earlier.members), len(later.members))
+        estimate = intervals.proportion((earlier.errors.total(), counts[0]), (later.errors.total(), counts[1]), risk)
+        verdict = _verdict(estimate, LEAST_FAILURES, more_is_worse=True)
+        if estimate.new == 1 and estimate.old == 0 and min(counts) >= intervals.FEWEST:
+            verdict = "worse"
+        yield Change(later.key, None, "share", counts, estimate, verdict)
+
+
+def _verdict(estimate: Estimate, least: float, *, more_is_worse: bool) -> Verdict:
+    if abs(estimate.change) >= least and (estimate.low > 0 or estimate.high < 0):
+        return "worse" if (estimate.change > 0) == more_is_worse else "better"
+    return "no clear change"

@@ -1,0 +1,164 @@
+"""The report for programs, as JSON, and for spreadsheets, as CSV. Times are in seconds, and nothing is rounded."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..._core import catalog
+from ..._core.catalog import Figure
+from ..._telemetry.rows import printable
+from .baseline import FALSE_ALARMS, Comparison
+from .findings import Findings
+from .groups import Key
+from .objective import Objective
+from .summary import PERCENTILES, Group, Summary, time_split
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+def as_json(findings: Findings) -> str:
+    return json.dumps(_document(findings), indent=2, allow_nan=False) + "\n"
+
+
+def _document(findings: Findings) -> Record:
+    calls, sessions = findings.calls, findings.sessions
+    first, last = findings.period()
+    return {
+        "report_format": FORMAT,
+        "from": first,
+        "to": last,
+        "calls": len(calls.rows.time),
+        "min_calls": findings.min_calls,
+        "left_out": {**asdict(findings.left_out), "prefill_not_cache_miss": findings.prefill_left_out()},
+        "groups": [
+            {
+                "by": _by(calls, group.key),
+                "calls": len(group.members),
+                "errors": dict(group.errors),
+                "cancelled": group.cancelled,
+                "withheld": dict(group.withheld),
+                "figures": _figures(group, findings.figures),
+            }
+            for group in calls.groups
+        ],
+        "sessions": [
+            {
+                "by": _by(sessions, group.key),
+                "sessions": len(group.members),
+                "mean_model_time": (split := time_split(sessions, group)) and split.model,
+                "mean_other_time": split and split.other,
+                "figures": _figures(group, sessions.figures),
+            }
+            for group in sessions.groups
+        ],
+        "objective": findings.objective and _objective(findings.objective, calls),
+        "baseline": findings.comparison and _comparison(findings.comparison, calls),
+    }
+
+
+def _by(summary: Summary, key: Key) -> Record:
+    return {each.name: value for each, value in zip(summary.by, key, strict=True)}
+
+
+def _figures(group: Group, figures: Sequence[Figure]) -> Record:
+    return {
+        figure.key: {
+            "unit": "tok/s" if figure.unit == catalog.SPEED else "s",
+            "count": spread.count,
+            "rank": spread.rank,
+            "min": spread.low,
+            **{f"p{point:02}": spread.percentiles.get(point) for point in PERCENTILES},
+            "max": spread.high,
+        }
+        for figure in figures
+        if (spread := group.spreads.get(figure))
+    }
+
+
+def _objective(objective: Objective, calls: Summary) -> Record:
+    return {
+        **objective.limits._asdict(),
+        "percent": float(objective.percent),
+        "met": objective.met,
+        "groups": [
+            {
+                "by": standing.key and _by(calls, standing.key),
+                "calls": standing.calls,
+                "met": standing.met,
+                "limits": {
+                    name: {"judged": judged, "within": met, "share": met / judged if judged else None}
+                    for name, (met, judged) in standing.shares.items()
+                },
+            }
+            for standing in objective.standings
+        ],
+    }
+
+
+def _comparison(comparison: Comparison, calls: Summary) -> Record:
+    return {
+        "tolerance": comparison.tolerance,
+        "confidence": 1 - 2 * FALSE_ALARMS,
+        "regressed": bool(comparison.regressions),
+        "changes": [
+            {
+                "by": _by(calls, change.key),
+                "figure": change.figure.key if change.figure else "errors",
+                "statistic": change.statistic,
+                "old_count": change.counts[0],
+                "count": change.counts[1],
+                **change.estimate._asdict(),
+                "verdict": change.verdict,
+            }
+            for change in comparison.changes
+        ],
+        "not_compared": [{"by": _by(calls, key), "reason": reason} for key, reason in comparison.skipped],
+    }
+
+
+def as_csv(findings: Findings) -> str:
+    """One table, whose first column says what each row is about."""
+    rows = list(_rows(_document(findings)))
+    by = list(dict.fromkeys(name for row in rows for name in row["by"] or ()))
+    columns = list(dict.fromkeys(name for row in rows for name in row if name not in ("section", "by")))
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    titles = (f"label:{name}" if name in ("section", *columns) else name for name in by)
+    writer.writerow(map(_inert, ["section", *titles, *columns]))
+    for row in rows:
+        writer.writerow(map(_inert, [row["section"], *map((row["by"] or {}).get, by), *map(row.get, columns)]))
+    return out.getvalue()
+
+
+def _rows(document: Record) -> Iterator[Record]:
+    for group in document["groups"]:
+        counts = {name: group[name] for name in ("by", "calls", "cancelled")}
+        counts |= {name: sum(group[name].values()) for name in ("errors", "withheld")}
+        # A group whose calls all failed has no figure, and must still be seen.
+        for figure, spread in (group["figures"] or {None: {}}).items():
+            yield {"section": "calls", **counts, "figure": figure, **spread}
+    for group in document["sessions"]:
+        for figure, spread in group["figures"].items():
+            yield {"section": "sessions", "by": group["by"], "figure": figure, **spread}
+    for group in document["objective"]["groups"] if document["objective"] else ():
+        verdict = {True: "met", False: "missed", None: "too few"}[group["met"]]
+        for limit, share in group["limits"].items():
+            yield {"section": "objective", "by": group["by"], "figure": limit, **share, "verdict": verdict}
+    if baseline := document["baseline"]:
+        yield from ({"section": "baseline", **change} for change in baseline["changes"])
+        yield from ({"section": "baseline", **skipped} for skipped in baseline["not_compared"])
+
+
+# Where a comma is the decimal mark, a spreadsheet also starts a cell after each semicolon.
+_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def _inert(value: object) -> object:
+    """An apostrophe makes a spreadsheet take as text what it would run as a formula."""
+    return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value

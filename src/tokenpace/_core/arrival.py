@@ -1,0 +1,193 @@
+"""When did a frame reach this machine? Turns observations of one reply into an earliest and a latest time.
+
+The time of the app's read is late whenever the app is slower than the model, so these rules stand in for it:
+
+- A frame arrived no later than the read that returned it, or than the kernel's stamp of the data that held it.
+- It arrived no earlier than the last moment at which a read is proven to have been waiting on an empty connection.
+  A read that merely took long proves nothing, as a blocked event loop or a held GIL has the same effect. The proof
+  comes from a heartbeat.
+- The last frame is the last data on the connection, so the kernel's stamp is its exact time, whatever the app did.
+- Once the receive buffer may have filled, the sender was held up, and nothing later says when it was ready.
+"""
+
+from typing import NamedTuple
+
+TOLERANCE = 0.05
+"""A figure is withheld when its doubt is over both this many seconds and this share of it."""
+
+_COARSE = 0.01  # The kernel counts in ticks of up to this long.
+_TRAILER = 64  # Bytes that may come long after the last frame: a chunked body's terminator, a TLS alert.
+_USABLE = 0.4  # Of a receive buffer's nominal size, the share that is sure to be left for data.
+_USUAL_BUFFER = 131_072  # Assumed where the kernel tells nothing.
+_INSTANT = 0.0003  # A read that returns sooner had its data at hand.
+_WAITED = 0.002  # A read that takes longer seems to have waited.
+_TOGETHER = 0.01  # Frames that come within this much waiting came together.
+_BUFFERED = 0.2
+
+
+def trusted(value: float, doubt: float) -> bool:
+    return doubt <= TOLERANCE or doubt <= TOLERANCE * (value - doubt)
+
+
+class Bounds(NamedTuple):
+    earliest: float
+    latest: float
+    cause: str = "busy_process"
+    """What is to blame if the two lie far apart."""
+
+    @property
+    def doubt(self) -> float:
+        return self.latest - self.earliest
+
+
+class Sample(NamedTuple):
+    """The kernel's view of a connection. Byte counts are those on the wire, over the connection's whole life."""
+
+    at: float
+    last_data: float
+    received: int
+    unread: int
+    capacity: int
+    memory: int
+    """What the unread data takes of `capacity`, with the kernel's own overhead."""
+
+
+class Arrivals:
+    def __init__(self, dispatched: float) -> None:
+        self.framing = 0  # About how many bytes the wire adds to each read.
+        self._bytes = self._reads = 0
+        self.returned = dispatched
+
+        self._floor = dispatched
+        self._bytes_at_floor = 0
+        self._reading = 0.0  # Time inside reads since the floor. The rest was the app's.
+        self._filled = False
+
+        self._sample: Sample | None = None  # The newest.
+        self._ceiling: Sample | None = None  # The oldest that covers all that has left the kernel.
+        self._growth: Sample | None = None  # The newest that brought more than a trailer,
+        self._growth_is_exact = False  # and whether the sender had been free until then.
+        self._sealed = False
+
+        self._first_token: float | None = None
+        self._opening = 0
+        self._burst_wait: float | None = None  # None unless frames are still coming together with the first token.
+        self._burst: tuple[int, float] | None = None
+        self._burst_sample: Sample | None = None
+
+        self._last_frame = self._caught_up = self._blind_since = dispatched
+        self._pause = self._longest_pause = self._longest_possible_pause = 0.0
+
+    def read(self, began: float, returned: float, proven: float, size: int, frame: bool) -> None:
+        """Notes one read. `proven` is the heartbeat's: a read pending since before then had nothing to return then."""
+        took = returned - began
+        if self._burst_wait is not None and took > _INSTANT:
+            self._extend_burst(self._burst_wait + took)
+        if proven >= began:
+            self._waited(began, returned, proven)
+        else:
+            self._reading += took
+            if took <= TOLERANCE:
+                self._pause += took
+                if took > _WAITED:
+                    self._caught_up = returned
+        self.returned = returned
+        self._bytes += size
+        self._reads += 1
+        if frame:
+            if self._pause > self._longest_pause:
+                self._longest_pause = self._pause
+            if returned - self._blind_since > self._longest_possible_pause:
+                self._longest_possible_pause = returned - self._blind_since
+            self._pause = 0.0
+            self._last_frame = returned
+            self._blind_since = self._caught_up
+
+    def _waited(self, began: float, returned: float, proven: float) -> None:
+        if self._sample is None and began - self._floor > TOLERANCE:
+            self._filled |= self._bytes - self._bytes_at_floor > _USABLE * _USUAL_BUFFER
+        if self._filled:
+            self._reading += returned - began
+            return
+        self._floor, self._bytes_at_floor, self._reading = proven, self._bytes, returned - proven
+        if trusted(returned - self._last_frame, returned - proven):
+            self._pause, self._caught_up = returned - self._last_frame, returned
+
+    def sample(self, sample: Sample, final: bool = False) -> None:
+        """Notes the kernel's view. `final` says that the whole reply has left the kernel, so none will follow."""
+        previous, self._sample, self._sealed = self._sample, sample, final
+        taken = sample.received - sample.unread
+        room = _USABLE * sample.capacity
+        stale = sample.at - self._floor > TOLERANCE
+        # An event loop can empty a full buffer in one gulp, so what left it unwatched counts as well.
+        if stale and taken - (previous.received - previous.unread if previous else 0) > room:
+            self._filled = True
+        if self._growth is None or sample.received - self._growth.received > _TRAILER:
+            self._growth, self._growth_is_exact = sample, not self._filled
+        if stale and (sample.unread > room or sample.memory > 2 * room):
+            self._filled = True
+        if self._ceiling is None or taken > self._ceiling.received:
+            self._ceiling = sample
+        if self._burst_wait is not None and self._burst_sample is None and self._first_token is not None:
+            self._burst_sample = sample if sample.at - self._first_token > _TOGETHER else None
+
+    def lagging(self, sample: Sample) -> bool:
+        return sample.unread > 0 and sample.at - self._floor > TOLERANCE
+
+    def bounds(self) -> Bounds:
+        """For a frame that the last read completed."""
+        latest = self.returned
+        if self._ceiling and self._sampled_since_read():
+            latest = max(self._earlier(self._ceiling.last_data), self._floor)
+        away = self.returned - self._floor - self._reading
+        slow = away > TOLERANCE or away > self._reading
+        return Bounds(min(self._floor, latest), latest, "slow_consumer" if slow else "busy_process")
+
+    def end_bounds(self) -> Bounds:
+        """For the same, if it is the reply's last."""
+        growth = self._growth
+        if growth and self._growth_is_exact and self._sampled_since_read() and growth.last_data > self._floor - _COARSE:
+            arrived = self._earlier(growth.last_data)
+            return Bounds(arrived, arrived)
+        return self.bounds()
+
+    def _sampled_since_read(self) -> bool:
+        return self._sealed or (self._sample is not None and self._sample.at >= self.returned)
+
+    def _earlier(self, stamp: float) -> float:
+        return stamp if stamp < self.returned - _COARSE else self.returned
+
+    def first_token(self, opening_bytes: int) -> Bounds:
+        """Says that the last read held the first token, whose frame ended `opening_bytes` into the body."""
+        bounds = self.bounds()
+        self._first_token, self._opening, self._burst_wait = bounds.latest, opening_bytes, 0.0
+        self._blind_since = self._caught_up = self.returned
+        self._longest_pause = self._longest_possible_pause = 0.0
+        return bounds
+
+    def _extend_burst(self, wait: float) -> None:
+        self._burst_wait = wait
+        if wait > _TOGETHER:
+            self._burst, self._burst_wait = (self._bytes, self.returned), None
+
+    def longest_pause(self) -> float | None:
+        """None if a longer one could have passed while nobody was reading."""
+        possible = self._longest_possible_pause
+        return self._longest_pause if trusted(possible, possible - self._longest_pause) else None
+
+    def buffered(self, end: float, inflation: float = 1.0) -> bool:
+        """Whether over a fifth of the stream came with its first token, beyond what an even pace explains.
+
+        `inflation` is the size of the body divided by its compressed size.
+        """
+        first, total = self._first_token, self._bytes - self._opening
+        if first is None or end <= first or total <= 0:
+            return False
+        early = []
+        if self._burst:
+            early.append(((self._burst[0] - self._opening) / total, self._burst[1]))
+        if self._burst_sample and self._sample:
+            # An app that reads slowly never meets the end of the burst, but the kernel's count shows it.
+            later = self._sample.received - self._burst_sample.received
+            early.append((1 - later / (total / inflation + self._reads * self.framing), self._burst_sample.last_data))
+        return any(share - max(0.0, by - first) / (end - first) > _BUFFERED for share, by in early)

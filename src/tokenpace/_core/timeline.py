@@ -1,0 +1,46 @@
+"""The moments of one call, in seconds on one monotonic clock."""
+
+from .arrival import Bounds
+from .reply import Reply
+
+
+class Attempt:
+    """One request on the wire. Provider figures come from a call's last."""
+
+    dispatch_doubt = 0.0
+    """How long the process itself may have held the request up between dispatch and sending it."""
+    new_connection: bool | None = None
+    shared_connection = False
+    streamed = False
+
+    first_token: Bounds | None = None
+    first_token_read: float | None = None
+    first_answer: Bounds | None = None
+    end: Bounds | None = None
+    longest_pause: float | None = None
+    buffered = False
+
+    outcome: str | None = None
+    """None until it is over."""
+    error: str | None = None
+    closed = 0.0
+
+    def __init__(self, dispatch: float) -> None:
+        self.dispatch = dispatch
+        self.reply = Reply()
+
+    def conclude(self, now: float, *, exhausted: bool = False, error: str | None = None) -> None:
+        """`exhausted`: the body was read to its end. With neither that nor `error`, the app left."""
+        reply = self.reply
+        complete = reply.finished or reply.terminal or (reply.unreadable and (exhausted or self.streamed))
+        self.error = reply.error or error or ("incomplete_stream" if exhausted and not complete else None)
+        self.closed = now
+        self.outcome = "error" if self.error else "ok" if complete else "cancelled"
+
+
+class Timeline:
+    ended = 0.0
+
+    def __init__(self, start: float) -> None:
+        self.start = start
+        self.attempts: list[Attempt] = []

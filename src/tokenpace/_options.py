@@ -1,0 +1,138 @@
+"""The options in force: those given to `instrument`, else the `TOKENPACE_*` variables, else the defaults."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ._core import catalog
+
+FIRST_PROCESS = os.getpid()
+"""Any other process that sees this is a forked child."""
+
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+
+
+class Options(NamedTuple):
+    tracer_provider: Any = None
+    meter_provider: Any = None
+    request_usage: bool | str = "auto"
+    histograms: frozenset[str] = frozenset(catalog.HISTOGRAMS)
+    provider_names: Mapping[str, str] = {}
+    console: bool = False
+    log_file: str | None = None
+
+
+current: Options | None = None
+"""None while tokenpace is off."""
+_given: dict[str, Any] = {}
+
+
+def disabled() -> bool:
+    return bool(_TRUTH.get(_variable("TOKENPACE_DISABLED").lower())) or _variable("OTEL_SDK_DISABLED").lower() == "true"
+
+
+def update(options: Mapping[str, Any]) -> None:
+    """Changes nothing if it raises. An option given as None goes back to its variable or default."""
+    global current, _given
+    for name in options.keys() - _CHECKS.keys():
+        raise TypeError(f"tokenpace has no option {name!r}; its options are {', '.join(_CHECKS)}")
+    checked = {name: None if value is None else _CHECKS[name](name, value) for name, value in options.items()}
+    given = {name: value for name, value in (_given | checked).items() if value is not None}
+    from_variables = {
+        name: _CHECKS[name](variable, parse(text))
+        for name, parse in _PARSERS.items()
+        if name not in given and (text := _variable(variable := f"TOKENPACE_{name.upper()}"))
+    }
+    _given, current = given, Options(**from_variables, **given)
+
+
+def forget() -> None:
+    global current, _given
+    _given, current = {}, None
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _provider(method: str, kind: str) -> Callable[[str, Any], Any]:
+    def check(name: str, value: Any) -> Any:
+        if isinstance(value, type) or not hasattr(value, method):
+            raise TypeError(f"{name} must be an OpenTelemetry {kind}, not {value!r}")
+        return value
+
+    return check
+
+
+def _request_usage(name: str, value: Any) -> bool | str:
+    if isinstance(value, bool) or value == "auto":
+        return value if isinstance(value, bool) else "auto"
+    raise ValueError(f"{name} must be 'auto', True or False, not {value!r}")
+
+
+def _histograms(name: str, value: Any) -> frozenset[str]:
+    if isinstance(value, str):
+        words = {"all": list(catalog.HISTOGRAMS), "none": []}
+        value = words.get(value.lower(), _items(value))
+    if not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a list of figures, not {value!r}")
+    keys = frozenset(str(key).removeprefix("tokenpace.") for key in value)
+    for key in sorted(keys - catalog.HISTOGRAMS.keys()):
+        raise ValueError(f"{name} names {key!r}, which is no histogram; choose from {', '.join(catalog.HISTOGRAMS)}")
+    return keys
+
+
+def _provider_names(name: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must map hosts to provider names, not {value!r}")
+    for host, provider in value.items():
+        if not (isinstance(host, str) and isinstance(provider, str) and host and provider) or "/" in host:
+            raise ValueError(f"{name} must map a host or host:port to a name, not {host!r} to {provider!r}")
+    return {host.lower(): provider for host, provider in value.items()}
+
+
+def _console(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
+def _log_file(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not {value!r}")
+    path = os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+    if os.path.isdir(path):
+        raise ValueError(f"{name} must name a file, but {path} is a folder")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise ValueError(f"{name} cannot be written, as there is no folder {os.path.dirname(path)}")
+    return path
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _flag(text: str) -> bool | str:
+    return _TRUTH.get(text.lower(), text.lower())
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return {host.strip(): name.strip() for host, _, name in (item.partition("=") for item in _items(text))}
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "tracer_provider": _provider("get_tracer", "TracerProvider"),
+    "meter_provider": _provider("get_meter", "MeterProvider"),
+    "request_usage": _request_usage,
+    "histograms": _histograms,
+    "provider_names": _provider_names,
+    "console": _console,
+    "log_file": _log_file,
+}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "request_usage": _flag,
+    "histograms": str,
+    "provider_names": _pairs,
+    "console": _flag,
+    "log_file": str,
+}

@@ -1,0 +1,269 @@
+"""The tap for httpx and httpx2, sync and async. It sits above the transport, so it sees every kind."""
+
+import functools
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .._guard import guarded
+from .._wire.routes import Route
+from .loops import Args, Keywords, argument
+from .scope import Scope
+from .target import Target, begin, find_route, identify
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+
+_CONNECTING = ("connect_tcp.started", "connect_unix_socket.started")
+_SENDING = ("send_request_headers.started", "send_connection_init.started")
+
+
+def send(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
+    """Redirects and authentication round trips happen in here, and belong to one call."""
+    if not _route(argument(args, kwargs, 0, "request")):
+        return wrapped(*args, **kwargs)
+    with Scope():
+        return wrapped(*args, **kwargs)
+
+
+async def send_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
+    if not _route(argument(args, kwargs, 0, "request")):
+        return await wrapped(*args, **kwargs)
+    with Scope():
+        return await wrapped(*args, **kwargs)
+
+
+def send_one(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
+    request = argument(args, kwargs, 0, "request")
+    if not (route := _route(request)):
+        return wrapped(*args, **kwargs)
+    with Scope() as scope:
+        target = _identify(scope, route, request)
+        while target and (trip := _start(scope, target, request, asynchronous=False)):
+            with trip:
+                response = wrapped(trip.request)
+            if not trip.receive(response):
+                return response
+            response.close()
+            target = target.unchanged()
+        return wrapped(*args, **kwargs)
+
+
+async def send_one_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
+    request = argument(args, kwargs, 0, "request")
+    if not (route := _route(request)):
+        return await wrapped(*args, **kwargs)
+    with Scope() as scope:
+        target = _identify(scope, route, request)
+        while target and (trip := _start(scope, target, request, asynchronous=True)):
+            with trip:
+                response = await wrapped(trip.request)
+            if not trip.receive(response):
+                return response
+            await response.aclose()
+            target = target.unchanged()
+        return await wrapped(*args, **kwargs)
+
+
+@guarded
+def _route(request: Any) -> Route | None:
+    return find_route("POST", request.url.raw_path.decode("latin-1")) if request.method == "POST" else None
+
+
+@guarded
+def _identify(scope: Scope, route: Route, request: Any) -> Target | None:
+    url = request.url
+    port = url.port or (443 if url.scheme == "https" else 80)
+    body = vars(request).get("_content")  # A body that is streamed cannot be looked at without using it up.
+    return identify(scope, route, url.host, port, url.raw_path.decode("latin-1"), body, request.headers)
+
+
+class _Trip:
+    """Sends a stand-in for the app's request, and puts the app's own back wherever the app could see it."""
+
+    def __init__(self, scope: Scope, target: Target, original: Any, *, asynchronous: bool) -> None:
+        self._scope, self._target, self._original, self._asynchronous = scope, target, original, asynchronous
+        self._library = _library(type(original))
+        self._their_trace = original.extensions.get("trace")
+        self.request = request = object.__new__(type(original))
+        vars(request).update(vars(original))
+        request.extensions = {**original.extensions, "trace": self._trace_async if asynchronous else self._trace}
+        if (body := target.changed_body) is not None:
+            request._content, request.stream = body, self._library.ByteStream(body)
+            request.headers = original.headers.copy()
+            request.headers.update({"content-length": str(len(body)), "accept-encoding": "identity"})
+        self._exchange = begin(scope, target, asynchronous=asynchronous)
+
+    def __enter__(self) -> None:
+        self._scope.sending = self._target
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._scope.sending = None
+        self._restore(error)
+        if error:
+            self._exchange.closed(error)
+
+    @guarded
+    def _restore(self, error: BaseException | None) -> None:
+        request, self.request = self.request, None
+        self._original.extensions.update(item for item in request.extensions.items() if item[0] != "trace")
+        if getattr(error, "_request", None) is request:
+            error.request = self._original  # type: ignore[union-attr]
+
+    def _note(self, event: str) -> None:
+        if event.endswith(_CONNECTING):
+            self._exchange.dispatched(new_connection=True)
+        elif event.endswith(_SENDING):
+            self._exchange.dispatched(new_connection=False)
+        elif event.endswith("receive_response_headers.started"):
+            self._exchange.sent()
+
+    def _trace(self, event: str, info: Any) -> Any:
+        self._note(event)
+        return self._their_trace(event, info) if self._their_trace else None
+
+    async def _trace_async(self, event: str, info: Any) -> None:
+        self._note(event)
+        if self._their_trace:
+            await self._their_trace(event, info)
+
+    @guarded
+    def receive(self, response: Any) -> bool:
+        """Taps the response. Returns whether to discard it and send the app's own request."""
+        exchange, headers = self._exchange, response.headers
+        response.request = self._original
+        if response.extensions.get("http_version") == b"HTTP/2":
+            exchange.is_shared = _sharing_check(response)
+        elif network := response.extensions.get("network_stream"):
+            exchange.use_socket(_socket(network), encrypted=self._original.url.scheme == "https")
+        loaded = vars(response).get("_content")  # Mock transports hand over a body that is already read and decoded.
+        encoding = headers.get("content-encoding", "") if loaded is None else ""
+        if not exchange.responded(response.status_code, headers.get("content-type", ""), encoding):
+            return exchange.wants_original(response.status_code)
+        if loaded is None:
+            response.stream = _stream_class(self._library, self._asynchronous)(response.stream, exchange)
+            if exchange.inflates:
+                del headers["content-encoding"]
+        elif (content := (exchange.read(loaded) or b"") + (exchange.exhausted() or b"")) != loaded:
+            response._content, response.stream = content, self._library.ByteStream(content)
+        return False
+
+
+_start = guarded(_Trip)
+
+
+@functools.cache
+def _library(request_class: type) -> Any:
+    packages = (base.__module__.partition(".")[0] for base in request_class.__mro__)
+    return sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
+
+
+def _socket(network_stream: Any) -> Any:
+    try:
+        return network_stream.get_extra_info("socket")
+    except Exception:  # anyio raises for a connection that has closed; custom back ends may raise anything.
+        return None
+
+
+def _sharing_check(response: Any) -> Callable[[], bool]:
+    """httpcore has no public way to tell what else an HTTP/2 connection carries. When in doubt, it is shared."""
+    stream = response.stream
+    while stream is not None and not hasattr(stream, "_stream_id"):
+        stream = getattr(stream, "_stream", None) or getattr(stream, "_httpcore_stream", None)
+    try:
+        connection, own = stream._connection, stream._stream_id
+        state, crowded = connection._h2_state, len(connection._events) > 1
+    except AttributeError:
+        return lambda: True
+    return lambda: crowded or state.highest_outbound_stream_id != own
+
+
+@functools.cache
+def _stream_class(library: Any, asynchronous: bool) -> type:
+    """httpx insists that a body's class derives from its own."""
+    bases = (_AsyncBody, library.AsyncByteStream) if asynchronous else (_SyncBody, library.SyncByteStream)
+    return type("MeasuredStream", bases, {})
+
+
+class _Body:
+    def __init__(self, stream: Any, exchange: "Exchange") -> None:
+        self._stream, self._exchange = stream, exchange
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stream"), name)  # Such as httpx2's `elapsed`.
+
+    def __del__(self) -> None:
+        self._exchange.dropped()
+
+
+class _SyncBody(_Body):
+    def __iter__(self) -> Iterator[bytes]:
+        exchange = self._exchange
+        reading, read = exchange.reading, exchange.read
+        try:
+            reading()
+            for chunk in self._stream:
+                if (chunk := read(chunk)) is not None:
+                    yield chunk
+                reading()
+        except Exception as error:
+            if held := exchange.closed(error):
+                yield held
+            raise
+        except BaseException:
+            exchange.closed()
+            raise
+        if held := exchange.exhausted():
+            yield held
+
+    def close(self) -> None:
+        self._exchange.closed()
+        self._stream.close()
+
+
+class _AsyncBody(_Body):
+    def __aiter__(self) -> "_AsyncReads":
+        return _AsyncReads(self, self._stream.__aiter__(), self._exchange)
+
+    async def aclose(self) -> None:
+        self._exchange.closed()
+        await self._stream.aclose()
+
+
+class _AsyncReads(AsyncGenerator[bytes, None]):
+    """Not a real generator: the event loop finalises those, and would find one more to close than without us."""
+
+    def __init__(self, body: _AsyncBody, chunks: Any, exchange: "Exchange") -> None:
+        self._body, self._chunks, self._exchange = body, chunks, exchange
+        self._ending: Exception | None = None
+
+    async def __anext__(self) -> bytes:
+        exchange = self._exchange
+        if self._ending:
+            ending, self._ending = self._ending, None
+            raise ending
+        try:
+            while True:
+                exchange.reading()
+                if (chunk := exchange.read(await self._chunks.__anext__())) is not None:
+                    return chunk
+        except Exception as error:
+            held = exchange.exhausted() if isinstance(error, StopAsyncIteration) else exchange.closed(error)
+            if not held:
+                raise
+            self._ending = error
+            return held
+        except BaseException:
+            exchange.closed()
+            raise
+
+    async def asend(self, value: None) -> bytes:
+        return await self.__anext__()
+
+    async def athrow(self, *exception: Any) -> Any:  # type: ignore[override]
+        return await self._chunks.athrow(*exception)
+
+    async def aclose(self) -> None:
+        self._exchange.closed()
+        if hasattr(self._chunks, "aclose"):
+            await self._chunks.aclose()

@@ -1,0 +1,51 @@
+"""The retry and redirect loops of SDKs. They are wrapped only to learn where a call starts and ends."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from .._guard import guarded
+from .scope import Scope
+from .target import find_route
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+def argument(args: Args, kwargs: Keywords, position: int, name: str) -> Any:
+    return args[position] if len(args) > position else kwargs.get(name)
+
+
+def stainless(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
+    """The base client that the openai, anthropic and groq SDKs are generated with."""
+    with Scope() as scope:
+        scope.parsed_body = _parsed_body(args, kwargs)
+        return wrapped(*args, **kwargs)
+
+
+async def stainless_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
+    with Scope() as scope:
+        scope.parsed_body = _parsed_body(args, kwargs)
+        return await wrapped(*args, **kwargs)
+
+
+@guarded
+def _parsed_body(args: Args, kwargs: Keywords) -> Mapping[str, Any] | None:
+    options = argument(args, kwargs, 1, "options")
+    body, extra = getattr(options, "json_data", None), getattr(options, "extra_json", None)
+    return {**body, **(extra or {})} if isinstance(body, dict) else None
+
+
+def botocore(wrapped: Callable[..., Any], endpoint: Any, args: Args, kwargs: Keywords) -> Any:
+    request = argument(args, kwargs, 1, "request_dict")
+    if not (isinstance(request, dict) and find_route(request.get("method"), request.get("url_path"))):
+        return wrapped(*args, **kwargs)
+    with Scope():
+        return wrapped(*args, **kwargs)
+
+
+def requests(wrapped: Callable[..., Any], session: Any, args: Args, kwargs: Keywords) -> Any:
+    request = argument(args, kwargs, 0, "request")
+    if not find_route(getattr(request, "method", None), getattr(request, "url", None)):
+        return wrapped(*args, **kwargs)
+    with Scope():
+        return wrapped(*args, **kwargs)

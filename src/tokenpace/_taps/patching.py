@@ -1,0 +1,117 @@
+"""Wraps methods of HTTP clients and SDKs once the app has imported them, and never imports one itself."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _options
+from .._guard import guarded, warn_once
+
+
+class Patch(NamedTuple):
+    owner: str
+    method: str
+    wrapper: str
+    """A wrapt wrapper in this package, as `module.function`."""
+
+
+_HTTPX = (
+    Patch("Client", "send", "httpx.send"),
+    Patch("Client", "_send_single_request", "httpx.send_one"),
+    Patch("AsyncClient", "send", "httpx.send_async"),
+    Patch("AsyncClient", "_send_single_request", "httpx.send_one_async"),
+)
+_STAINLESS = (
+    Patch("SyncAPIClient", "request", "loops.stainless"),
+    Patch("AsyncAPIClient", "request", "loops.stainless_async"),
+)
+PATCHES = {
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
+    "aiohttp": (
+        Patch("ClientSession", "_request", "aiohttp.request"),
+        Patch("TCPConnector", "_create_connection", "aiohttp.connect"),
+        Patch("ClientResponse", "start", "aiohttp.start"),
+    ),
+    "urllib3.connectionpool": (
+        Patch("HTTPConnectionPool", "urlopen", "urllib3.urlopen"),
+        Patch("HTTPConnectionPool", "_get_conn", "urllib3.get_connection"),
+    ),
+    "urllib3.connection": (Patch("HTTPConnection", "getresponse", "urllib3.get_response"),),
+    "openai._base_client": _STAINLESS,
+    "anthropic._base_client": _STAINLESS,
+    "groq._base_client": _STAINLESS,
+    "botocore.endpoint": (Patch("Endpoint", "make_request", "loops.botocore"),),
+    "requests.sessions": (Patch("Session", "send", "loops.requests"),),
+}
+
+_applied: dict[tuple[type, str], tuple[Any, Any]] = {}  # What each class had of its own, and what it has now.
+
+
+def install() -> None:
+    if not _sentry.awake and _sentry not in sys.meta_path:
+        sys.meta_path.insert(0, _sentry)
+    loaded = [name for name in PATCHES if sys.modules.get(name)]
+    if loaded and not _sentry.awake:
+        _sentry.wake()
+    else:
+        for name in loaded:
+            _patch(name)
+
+
+def remove() -> None:
+    """A wrapper that someone else has wrapped since must stay. It passes all through while tokenpace is off."""
+    for (owner, method), (original, wrapper) in list(_applied.items()):
+        if vars(owner).get(method) is wrapper:
+            del _applied[owner, method]
+            if original is None:
+                delattr(owner, method)
+            else:
+                setattr(owner, method, original)
+
+
+class _Sentry:
+    """Hands over to wrapt's post-import hooks when a client is first imported. wrapt itself is slow to import."""
+
+    awake = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if self.awake or name not in PATCHES:
+            return None
+        self.wake()
+        # The import system has passed the front of its list of finders, where wrapt's now stands.
+        return importlib.import_module("importlib.util").find_spec(name)
+
+    @guarded
+    def wake(self) -> None:
+        self.awake = True
+        import wrapt
+
+        for name in PATCHES:
+            wrapt.register_post_import_hook(_hook(name), name)
+
+
+_sentry = _Sentry()
+
+
+def _hook(name: str) -> Callable[[Any], Any]:
+    return lambda module: _patch(name)
+
+
+@guarded
+def _patch(name: str) -> None:
+    if _options.current is None:
+        return
+    import wrapt
+
+    for patch in PATCHES[name]:
+        owner: Any = getattr(sys.modules.get(name), patch.owner, None)
+        if not hasattr(owner, patch.method):
+            target = f"{name}.{patch.owner}.{patch.method}"
+            warn_once(target, f"this version has no {target}, so calls through it may be missed or less exact.")
+        elif (owner, patch.method) not in _applied:  # One class can have two names: httpx2 can stand in for httpx.
+            module, function = patch.wrapper.split(".")
+            wrapper = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+            original = vars(owner).get(patch.method)
+            _applied[owner, patch.method] = original, wrapt.wrap_function_wrapper(owner, patch.method, wrapper)

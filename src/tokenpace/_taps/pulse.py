@@ -1,0 +1,151 @@
+"""Heartbeats, which tell a read that waited for the provider from one that waited for its own process.
+
+A beat notes the time, then takes as many turns of the event loop, or of the GIL, as data needs to get from a socket
+to its reader. So a read that was pending through a whole beat had nothing to return when the beat began.
+There is one heartbeat per event loop and one for all threads, and each runs only while it has a call to watch.
+"""
+
+import contextlib
+import contextvars
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from .._guard import after_fork
+
+_QUICK = 0.02  # While a figure rests on the heartbeat alone.
+_STEADY = 0.04  # Enough to vouch for a pause.
+_TURNS = 4
+_JITTER = 0.016  # How late an idle process's timer can be, on Windows.
+_SENDING = 4  # Connecting and sending a request takes about this many times the turns of a beat.
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self.proven = 0.0
+        self.due: float | None = None
+        self._lost = self._turns_took = 0.0
+        # Sets, as their updates are safe from any thread and from the garbage collector.
+        self._watched: set[int] = set()
+        self._closely: set[int] = set()
+
+    def watch(self, key: int) -> None:
+        self._watched.add(key)
+        self._closely.add(key)
+        self._wake()
+
+    def relax(self, key: int) -> None:
+        self._closely.discard(key)
+
+    def release(self, key: int) -> None:
+        self._watched.discard(key)
+        self._closely.discard(key)
+
+    def lost(self, now: float) -> float:
+        """A running total of the seconds for which the process was stalled."""
+        due = self.due
+        return self._lost + (now - due if due is not None and now - due > _JITTER else 0.0)
+
+    def sluggishness(self) -> float:
+        """What the present load, short of stalls, adds to sending a request."""
+        return _SENDING * self._turns_took
+
+    def _wake(self) -> None:
+        raise NotImplementedError
+
+    def _plan(self) -> float | None:
+        """The time until the next beat, or None to rest."""
+        if not self._watched:
+            self.due, self._turns_took = None, 0.0
+            return None
+        period = _QUICK if self._closely else _STEADY
+        self.due = perf_counter() + period
+        return period
+
+    def _beaten(self, began: float) -> None:
+        now = perf_counter()
+        self._lost, self.due = self.lost(now), None
+        self.proven, self._turns_took = began, now - began
+
+
+class ThreadPulse(Pulse):
+    """Driven by the shared thread, which `rouse` wakes."""
+
+    def __init__(self, rouse: Callable[[], None]) -> None:
+        super().__init__()
+        self._rouse = rouse
+        self._resting = True
+
+    def _wake(self) -> None:
+        if self._resting:
+            self._resting, self.due = False, perf_counter() + _QUICK
+            self._rouse()
+
+    def step(self) -> float | None:
+        """Beats if it is time to. Returns how long the thread may sleep; None for as long as it likes."""
+        now, due = perf_counter(), self.due
+        if due is not None:
+            if now < due:
+                return due - now
+            if now - due < 0.003:
+                # Sooner than the interpreter's switch interval, so nobody is contending for the GIL.
+                self._beaten(now - 0.001)
+            else:
+                for _ in range(_TURNS):
+                    time.sleep(0.0005)
+                self._beaten(now)
+        self._resting = True  # First, so that a call which starts during the next line rouses the thread.
+        period = self._plan()
+        self._resting = period is None
+        return period
+
+
+class _AsyncioPulse(Pulse):
+    """Callbacks rather than a task, which the app would find in `all_tasks`."""
+
+    def _wake(self) -> None:
+        if self.due is None and (period := self._plan()):
+            loop = sys.modules["asyncio"].get_running_loop()
+            loop.call_later(period, self._turn, loop, None, _TURNS, context=contextvars.Context())
+
+    def _turn(self, loop: Any, began: float | None, left: int) -> None:
+        began = began or perf_counter()
+        if left:
+            loop.call_soon(self._turn, loop, began, left - 1)
+        else:
+            self._beaten(began)
+            self._wake()
+
+
+class _TrioPulse(Pulse):
+    def _wake(self) -> None:
+        if self.due is None and (period := self._plan()):
+            sys.modules["trio"].lowlevel.spawn_system_task(self._run, period, name="tokenpace")
+
+    async def _run(self, period: float | None) -> None:
+        trio = sys.modules["trio"]
+        while period:
+            await trio.sleep(period)
+            began = perf_counter()
+            for _ in range(_TURNS):
+                await trio.sleep(0)
+            self._beaten(began)
+            period = self._plan()
+
+
+_pulses: weakref.WeakKeyDictionary[Any, Pulse] = weakref.WeakKeyDictionary()
+after_fork(_pulses.clear)
+
+
+def of_running_loop() -> Pulse:
+    if "trio" in sys.modules:
+        with contextlib.suppress(RuntimeError):
+            return _pulse(sys.modules["trio"].lowlevel.current_trio_token(), _TrioPulse)
+    return _pulse(sys.modules["asyncio"].get_running_loop(), _AsyncioPulse)
+
+
+def _pulse(loop: Any, kind: type[Pulse]) -> Pulse:
+    return _pulses.get(loop) or _pulses.setdefault(loop, kind())

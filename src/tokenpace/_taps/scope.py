@@ -1,0 +1,63 @@
+"""A scope is the stretch of code in which further requests are attempts of the same call.
+
+It is an SDK's request loop, or else the HTTP client's own method. Scopes nest, and the outermost stands. A call ends
+once its scope has been left and its last attempt is over.
+
+Nothing here imports OpenTelemetry, so an app that calls no LLM never loads it.
+"""
+
+import contextvars
+from collections.abc import Mapping
+from time import perf_counter
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from .._guard import guarded
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+    from .target import Target
+
+_current: contextvars.ContextVar["Scope | None"] = contextvars.ContextVar("tokenpace.scope", default=None)
+
+
+class Scope:
+    exchange: "Exchange | None" = None
+    """The latest attempt."""
+    sending: "Target | None" = None
+    """What a tap is sending right now. Taps beneath it add what they see and start no call of their own."""
+    pool: object = None
+    """The urllib3 pool that it is sent through, if that is the tap."""
+    parsed_body: Mapping[str, Any] | None = None
+    """The request as the SDK had it before encoding, which saves parsing a long prompt."""
+    open = True
+    _token: contextvars.Token["Scope | None"] | None = None
+
+    def __init__(self) -> None:
+        self.start = perf_counter()
+
+    def __enter__(self) -> "Scope":
+        outer = _current.get()
+        # A task that was started inside a scope keeps seeing it, hence the check that it is open.
+        if outer and outer.open and not outer.sending:
+            return outer
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if self._token:
+            self._leave(self._token, error)
+
+    @guarded
+    def _leave(self, token: contextvars.Token["Scope | None"], error: BaseException | None) -> None:
+        exchange, self.exchange, self.sending, self.parsed_body, self.open = self.exchange, None, None, None, False
+        if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
+            _current.reset(token)
+        if exchange:
+            exchange.is_last(error)
+
+
+def sending() -> Scope | None:
+    """The scope whose request is on its way out, if the caller is part of that."""
+    scope = _current.get()
+    return scope if scope and scope.sending else None

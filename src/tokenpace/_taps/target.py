@@ -1,0 +1,87 @@
+"""Recognises an LLM call: its path and its body must both say so."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _options
+from .._core.reply import Request
+from .._guard import contain
+from .._wire import routes
+from .scope import Scope
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+
+_LONG_BODY = 16_384
+
+
+class Target(NamedTuple):
+    options: _options.Options
+    route: routes.Route
+    request: Request
+    host: str
+    port: int
+    changed_body: bytes | None = None
+    """The body to send in place of the app's, which asks for token counts."""
+    fallback: bool = False
+    """This is the app's own request, sent because the changed one failed."""
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        return self.host, self.port, self.request.model
+
+    def is_at(self, host: str, port: int | None) -> bool:
+        return port == self.port and host.lower().rstrip(".") == self.host
+
+    def unchanged(self) -> "Target":
+        return self._replace(changed_body=None, fallback=True)
+
+
+def find_route(method: Any, url: Any) -> routes.Route | None:
+    """All that a request which is no LLM call pays for. `url` may be whole or start at the path."""
+    try:
+        if _options.current and method in ("POST", "post") and isinstance(url, str):
+            return routes.match(url.partition("?")[0])
+    except Exception as error:
+        contain(error)
+    return None
+
+
+def identify(
+    scope: Scope,
+    route: routes.Route,
+    host: str,
+    port: int,
+    url: str,
+    body: Any,
+    headers: Mapping[Any, Any],
+    serialize: Callable[[Any], str] = str,
+) -> Target | None:
+    """`body` is bytes, text, or a document that the client will `serialize`."""
+    from opentelemetry import context
+
+    from .._wire.asking import with_usage
+    from . import usage
+
+    options = _options.current
+    if not options or not isinstance(body, bytes | str | dict):
+        return None
+    if context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY) or context.get_value("suppress_instrumentation"):
+        return None
+    path = url.partition("?")[0]
+    request = route.describe(path, scope.parsed_body if scope.parsed_body and len(body) > _LONG_BODY else body)
+    if request is None:
+        return None
+    target = Target(options, route, request, host.lower().rstrip("."), port)
+    if request.may_ask_usage and usage.should_ask(options.request_usage, target.key, headers):
+        body = serialize(body) if isinstance(body, dict) else body
+        return target._replace(changed_body=with_usage(body.encode() if isinstance(body, str) else body))
+    return target
+
+
+def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":
+    """Starts an attempt: a further one of the scope's call, or the first of a new call."""
+    from .exchange import Exchange
+
+    scope.exchange = Exchange(target, scope.start, scope.exchange, asynchronous)
+    return scope.exchange

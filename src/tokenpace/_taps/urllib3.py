@@ -1,0 +1,234 @@
+"""The tap for urllib3, and so for requests and boto3.
+
+urllib3 blocks until it has as many bytes as the app asked for, which hides when they came. So the body is tapped
+beneath it, at the file that http.client reads the socket through.
+"""
+
+import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._guard import guarded
+from .._wire.routes import Route
+from .loops import Args, Keywords, argument
+from .scope import Scope, sending
+from .target import Target, begin, find_route, identify
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+
+_PIECE = 65_536
+
+
+def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
+    route = find_route(argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url"))
+    if not route or _is_sending(pool, args, kwargs):  # It calls itself to retry and to follow redirects.
+        return wrapped(*args, **kwargs)
+    with Scope() as scope:
+        target = _identify(scope, route, pool, args, kwargs)
+        while target:
+            own_args, own_kwargs = _changed(pool, args, kwargs, target) or (args, kwargs)
+            scope.sending, scope.pool = target, pool
+            try:
+                response = wrapped(*own_args, **own_kwargs)
+            except BaseException as error:
+                if scope.exchange:
+                    scope.exchange.closed(getattr(error, "__cause__", None) or error)
+                raise
+            finally:
+                scope.sending = scope.pool = None
+            if not _wants_original(scope.exchange, response):
+                return response
+            response.drain_conn()
+            response.release_conn()
+            target = target.unchanged()
+        return wrapped(*args, **kwargs)
+
+
+def get_connection(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
+    """Each attempt starts by waiting for the pool."""
+    scope = sending()
+    exchange = _begin(scope) if scope and scope.pool is pool else None
+    connection = wrapped(*args, **kwargs)
+    if exchange:
+        exchange.dispatched(new_connection=getattr(connection, "sock", None) is None)
+    return connection
+
+
+def get_response(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
+    scope = sending()
+    if not (scope and scope.exchange and scope.sending and _tap(connection, scope.exchange)):
+        return wrapped(*args, **kwargs)
+    response_class = connection.response_class.original
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        connection.response_class = response_class
+
+
+def _place(pool: Any, url: str) -> tuple[str, int]:
+    """Through a forward proxy, the pool is the proxy's and the URL is whole."""
+    if url.startswith("/"):
+        return pool.host, pool.port or (443 if pool.scheme == "https" else 80)
+    from urllib.parse import urlsplit
+
+    parts = urlsplit(url)
+    return parts.hostname or pool.host, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+@guarded
+def _is_sending(pool: Any, args: Args, kwargs: Keywords) -> bool:
+    scope = sending()
+    return bool(scope and scope.sending and scope.sending.is_at(*_place(pool, argument(args, kwargs, 1, "url"))))
+
+
+@guarded
+def _identify(scope: Scope, route: Route, pool: Any, args: Args, kwargs: Keywords) -> Target | None:
+    url, body = argument(args, kwargs, 1, "url"), argument(args, kwargs, 2, "body")
+    return identify(scope, route, *_place(pool, url), url, body, _headers(pool, args, kwargs))
+
+
+def _headers(pool: Any, args: Args, kwargs: Keywords) -> Any:
+    headers = argument(args, kwargs, 3, "headers")
+    return pool.headers if headers is None else headers
+
+
+@guarded
+def _changed(pool: Any, args: Args, kwargs: Keywords, target: Target) -> tuple[Args, Keywords] | None:
+    if target.changed_body is None:
+        return None
+    kept = _headers(pool, args, kwargs).items()
+    headers = {name: value for name, value in kept if name.lower() not in ("content-length", "accept-encoding")}
+    changes = {"body": target.changed_body, "headers": {**headers, "Accept-Encoding": "identity"}}
+    if len(args) > 4:
+        return (*args[:2], *changes.values(), *args[4:]), kwargs
+    return args[:2], {**kwargs, **changes}
+
+
+@guarded
+def _begin(scope: Scope) -> "Exchange | None":
+    return begin(scope, scope.sending, asynchronous=False) if scope.sending else None
+
+
+@guarded
+def _wants_original(exchange: "Exchange | None", response: Any) -> bool:
+    if exchange is None:
+        return False
+    if not exchange.has_response and exchange.responded(response.status, "", ""):
+        exchange.unreadable()  # The connection is not urllib3's own, as under vcrpy.
+    return exchange.wants_original(response.status)
+
+
+@guarded
+def _tap(connection: Any, exchange: "Exchange") -> bool:
+    if exchange.has_response:
+        return False
+    exchange.sent()
+    exchange.use_socket(connection.sock, encrypted=hasattr(connection.sock, "cipher"))
+    connection.response_class = _ResponseFactory(connection.response_class, exchange)
+    return True
+
+
+class _ResponseFactory:
+    """Gets at the response after its headers are read and before urllib3 may read the body."""
+
+    def __init__(self, original: Callable[..., Any], exchange: "Exchange") -> None:
+        self.original, self._exchange = original, exchange
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        response = self.original(*args, **kwargs)
+
+        def begin() -> None:
+            del response.begin
+            response.begin()
+            _receive(response, self._exchange)
+
+        response.begin = begin
+        return response
+
+
+@guarded
+def _receive(response: Any, exchange: "Exchange") -> None:
+    headers = response.headers
+    if exchange.responded(response.status, headers.get("content-type", ""), headers.get("content-encoding", "")):
+        response.fp = io.BufferedReader(_Body(response.fp, exchange, response.chunked, response.length))
+
+
+class _Body(io.RawIOBase):
+    """Passes the wire's bytes on, an HTTP chunk at a time. What is malformed is left for urllib3 to complain of."""
+
+    def __init__(self, source: Any, exchange: "Exchange", chunked: bool, length: int | None) -> None:
+        self._source, self._exchange = source, exchange
+        self._next = self._chunk if chunked else self._piece
+        self._length, self._owed = length, 0
+        self._ready = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._source.fileno())
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            while not self._ready:
+                self._exchange.reading()
+                if (data := self._next()) == b"":
+                    return 0
+                self._ready = memoryview(data or b"")
+        except BaseException as error:
+            self._exchange.closed(error)
+            raise
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
+
+    # Each of these returns None for nothing yet, and no bytes at the end.
+
+    def _piece(self) -> bytes | None:
+        data = self._source.read1(_PIECE if self._length is None else min(self._length, _PIECE))
+        passed = (self._exchange.read(data) or b"") if data else b""
+        if self._length is not None:
+            self._length -= len(data)
+            self._owed += len(data) - len(passed)
+        if data and self._length != 0:
+            return passed or None
+        self._next = self._rest
+        passed += held if (held := self._exchange.exhausted()) else b""
+        # The length has been promised, so blank lines take the place of a frame that was removed.
+        return passed + b"\n" * (self._owed - len(held or b""))
+
+    def _chunk(self) -> bytes | None:
+        head: bytes = self._source.readline(_PIECE)
+        try:
+            size = int(head.partition(b";")[0], 16)
+        except ValueError:
+            size = -1
+        body: bytes = self._source.read(size + 2) if size > 0 else b""
+        if size <= 0 or len(body) < size + 2:
+            self._next = self._rest
+            held = self._exchange.exhausted() if size == 0 else self._exchange.closed(_broken())
+            return _framed(held) + head + body
+        passed = self._exchange.read(data := body[:size])
+        return head + body if passed is data else _framed(passed) or None
+
+    def _rest(self) -> bytes:
+        return bytes(self._source.read1(_PIECE))
+
+    def close(self) -> None:
+        self._exchange.closed()
+        self._source.close()
+        super().close()
+
+    def __del__(self) -> None:
+        self._exchange.dropped()
+
+
+def _framed(data: bytes | None) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
+
+
+def _broken() -> Exception:
+    from urllib3.exceptions import ProtocolError
+
+    return ProtocolError()

@@ -1,0 +1,190 @@
+"""Turns the bytes of one reply into a `Reply`, and says of each read whether its time matters.
+
+The rules that it keeps:
+- The result, and the bytes forwarded, are the same however the body is cut into reads.
+- Frames are parsed until the answer begins and after it has finished. In between, only those are that hold the
+  format's `notable` pattern.
+- It never raises, and what it cannot read passes through.
+"""
+
+from tokenpace._core.reply import Request
+from tokenpace._wire.fields import Json, mapping, parse
+from tokenpace._wire.format import Format
+from tokenpace._wire.framing import MAX_FRAME, AwsEventStream, Document, Framing, ServerSentEvents
+from tokenpace._wire.sniffing import Sniffer
+from tokenpace._wire.tally import Tally
+
+NOTHING = 0
+"""The read completed no frame, or only comments and keep-alives."""
+FRAME = 1
+"""It completed at least one real frame."""
+MILESTONE = 2
+"""One of them had the first token, the first answer token, a finish reason, an error, the end, or the final counts."""
+
+_DONE = b"[DONE]"
+_KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "response.keep_alive")
+
+
+class Decoder:
+    """With `hide_usage`, `forward` is what the app should get in place of the bytes last given; None means those."""
+
+    def __init__(self, format: Format, request: Request, content_type: str, hide_usage: bool = False) -> None:
+        self._format = format
+        self._tally = Tally(request)
+        self._sniffer = Sniffer(format, request, content_type)
+        self._framing: Framing | None = None
+        self._hiding = hide_usage
+        self._offset = 0
+
+        self.reply = self._tally.reply
+        self.streamed = self._sniffer.expects_stream
+        self.forward: bytes | None = None
+        self.fault: type[Exception] | None = None
+        """A bug of ours that made the reply unreadable."""
+
+        # All that the fast path needs, one attribute away.
+        self._between_frames = False
+        self._endings: tuple[bytes, ...] = ()
+        self._marker = format.marker
+        self._notable = format.notable.search
+
+    def feed(self, data: bytes) -> int:
+        """Takes the next bytes of the decompressed body."""
+        # Nearly every read is one whole frame with a little more of the answer. `in` would cost twice what `rfind`
+        # does, as it first tries the needle as an integer.
+        if (
+            self._between_frames
+            and (data.endswith(self._endings) if self._endings else int.from_bytes(data[:4], "big") == len(data))
+            and not self._notable(data)
+            and data.rfind(self._marker) >= 0
+            and data.rfind(_DONE) < 0
+            and len(data) <= MAX_FRAME
+        ):
+            self.forward = None
+            return FRAME
+        return self._advance(data, last=False)
+
+    def close(self) -> int:
+        """Decodes what is pending, once the body has ended or been abandoned."""
+        return self._advance(b"", last=True)
+
+    def _advance(self, data: bytes, last: bool) -> int:
+        self.forward = None
+        if self.reply.unreadable:
+            return FRAME if data else NOTHING
+
+        blank, body = b"", data
+        if self._framing is None:
+            blank, body = self._begin(data, last)
+        framing = self._framing
+        status, kept = self._decode(framing, body, last) if framing else (NOTHING, [])
+
+        if self._hiding:
+            forward = blank + b"".join(kept)
+            self.forward = None if forward == data else forward
+            # Only server-sent events have a frame to hide. The rest, from here on, goes straight through.
+            if framing and not isinstance(framing, ServerSentEvents):
+                self.forward = None if forward + framing.held == data else forward + framing.held
+                self._hiding = False
+        return status or (FRAME if data and (self.reply.unreadable or not self.streamed) else NOTHING)
+
+    def _begin(self, data: bytes, last: bool) -> tuple[bytes, bytes]:
+        """Tries to choose the framing. Returns the whitespace that came before the body, and the body once it has."""
+        sniffer = self._sniffer
+        # Some servers keep a connection alive with minutes of whitespace before they know what they will send.
+        rest = data if sniffer.head else data.lstrip()
+        blank = data[: len(data) - len(rest)]
+        self._offset += len(blank)
+        framing = sniffer.choose(rest, last) or (Document() if len(sniffer.head) > MAX_FRAME else None)
+        if framing is None:
+            return blank, b""
+        self._framing = framing
+        self._endings = framing.endings
+        self.streamed = not isinstance(framing, Document)
+        body = bytes(sniffer.head)
+        sniffer.head.clear()
+        return blank, body
+
+    def _decode(self, framing: Framing, data: bytes, last: bool) -> tuple[int, list[bytes]]:
+        """Reads the frames that `data` completes. Returns the status and the frames that the app is to get."""
+        reply, tally = self.reply, self._tally
+        frames = framing.split(data)
+        if last and (framing.held or not self.streamed):
+            frames.append(framing.release())
+
+        status = NOTHING
+        for index, frame in enumerate(frames):
+            self._offset += len(frame)
+            reply.unreadable |= len(frame) > MAX_FRAME
+            if reply.unreadable:
+                break
+            try:
+                real, payload = self._read_frame(framing, frame, last) if self.streamed else self._read_whole(frame)
+            except Exception as error:  # The frames in hand are the app's, and must reach it whatever we got wrong.
+                self.fault, reply.unreadable = type(error), True
+                break
+            if real:
+                status = FRAME
+            if self._hiding and self.streamed and _is_only_usage(payload):
+                # Line ends in front of it belong to the frame before, and may have gone to the app already.
+                frames[index] = frame[: len(frame) - len(frame.lstrip(b"\r\n"))]
+
+        if reply.unreadable or framing.lost or len(framing.held) > MAX_FRAME:
+            reply.unreadable = True
+            frames.append(framing.release())
+        self._between_frames = (
+            tally.coasting
+            and not (framing.held or reply.unreadable)
+            and bool(framing.endings or isinstance(framing, AwsEventStream))
+        )
+        if tally.milestone:
+            tally.milestone, status = False, MILESTONE
+        return status, frames
+
+    def _read_frame(self, framing: Framing, frame: bytes, last: bool) -> tuple[bool, Json | None]:
+        """Returns whether the frame is a real one, and its payload if that was read."""
+        tally = self._tally
+        routine = tally.coasting and not self._notable(frame) and frame.rfind(_DONE) < 0
+        if routine and not last and frame.rfind(self._marker) >= 0:
+            return True, None
+
+        name, data = framing.open(frame)
+        if data == _DONE:
+            tally.end()
+            return True, None
+        payload = parse(data)
+        if name != "error" and (not data or name in _KEEP_ALIVES or payload.get("type") in _KEEP_ALIVES):
+            return False, None
+        if routine or not (payload or name == "error"):
+            return bool(payload) or not last, None  # What is left at the end may be half a frame.
+
+        had_token = self.reply.first_token
+        self._format.frame(tally, name, payload)
+        if self.reply.first_token and not had_token:
+            self.reply.opening_bytes = self._offset
+        self._note_error(name, payload)
+        return True, payload
+
+    def _read_whole(self, document: bytes) -> tuple[bool, None]:
+        reply, payload = self.reply, parse(document)
+        understood = self._format.whole(self._tally, payload)
+        self._note_error("", payload)
+        # Nothing in a document came first.
+        reply.first_token = reply.first_answer = False
+        reply.first_frame_tokens = reply.first_answer_tokens = None
+        if payload:
+            self._tally.end()
+        reply.unreadable = not understood and reply.error is None
+        return bool(payload), None
+
+    def _note_error(self, name: str, payload: Json) -> None:
+        """Gateways put their own errors into any format, so these shapes are looked for in all of them."""
+        error = payload.get("error")
+        if error or name == "error" or payload.get("type") == "error" or payload.get("object") == "error":
+            self._tally.fail(mapping(error) or payload)
+
+
+def _is_only_usage(payload: Json | None) -> bool:
+    if not payload or payload.get("choices") or payload.get("error"):
+        return False
+    return bool(mapping(payload.get("usage")))

@@ -1,0 +1,54 @@
+"""Ollama's own API."""
+
+import re
+
+from tokenpace._core.reply import Request
+from tokenpace._wire.fields import Json, count, is_list, mapping, mappings, name, seconds
+from tokenpace._wire.format import Format
+from tokenpace._wire.tally import Tally
+
+_NANOSECONDS = 10**9
+
+
+def describe(path: str, body: Json) -> Request | None:
+    model, stream = name(body.get("model")), body.get("stream") is not False
+    # With no messages and no prompt, a request only loads or unloads the model.
+    if model and path.endswith("/chat") and is_list(body.get("messages")) and body["messages"]:
+        return Request("chat", model, stream)
+    if model and path.endswith("/generate") and body.get("prompt"):
+        return Request("text_completion", model, stream)
+    return None
+
+
+def frame(tally: Tally, event: str, payload: Json) -> None:
+    tally.identify(payload.get("model"))
+    message = mapping(payload.get("message"))
+    tally.reasoning(message.get("thinking") or payload.get("thinking"))
+    tally.answer(message.get("content"), payload.get("response"), payload.get("image"))
+    for call in mappings(message.get("tool_calls")):
+        tally.answer(mapping(call.get("function")).get("name"))
+    if payload.get("done") is True:
+        tally.finish(payload.get("done_reason"))
+        tally.usage(count(payload.get("prompt_eval_count")), count(payload.get("eval_count")))
+        tally.timings(
+            load=seconds(payload.get("load_duration"), _NANOSECONDS),
+            prefill=seconds(payload.get("prompt_eval_duration"), _NANOSECONDS),
+            generation=seconds(payload.get("eval_duration"), _NANOSECONDS),
+        )
+        tally.end()
+
+
+def whole(tally: Tally, payload: Json) -> bool:
+    frame(tally, "", payload)
+    return "done" in payload
+
+
+FORMAT = Format(
+    describe,
+    frame,
+    whole,
+    # done, error
+    notable=re.compile(rb'o(?:ne"(?<="done")(?!: ?false)|r(?<=error))'),
+    marker=b'"done"',
+    is_line=lambda payload: payload.get("done") is False,
+)

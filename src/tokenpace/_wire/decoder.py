@@ -2,10 +2,12 @@
 
 The rules that it keeps:
 - The result, and the bytes forwarded, are the same however the body is cut into reads.
-- Frames are parsed until the answer begins and after it has finished. In between, only those are that hold the
-  format's `notable` pattern.
+- Every frame is parsed until the first token and after the finish. In between the decoder coasts: it parses only
+  the frames in which a byte search finds something notable.
 - It never raises, and what it cannot read passes through.
 """
+
+from collections.abc import Callable
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import Json, mapping, parse
@@ -43,10 +45,11 @@ class Decoder:
         """A bug of ours that made the reply unreadable."""
 
         # All that the fast path needs, one attribute away.
+        self._coasting = False
         self._between_frames = False
         self._endings: tuple[bytes, ...] = ()
         self._marker = format.marker
-        self._notable = format.notable.search
+        self._notable: Callable[[bytes], object] = format.notable.search
 
     def feed(self, data: bytes) -> int:
         """Takes the next bytes of the decompressed body."""
@@ -77,15 +80,14 @@ class Decoder:
         if self._framing is None:
             blank, body = self._begin(data, last)
         framing = self._framing
-        status, kept = self._decode(framing, body, last) if framing else (NOTHING, [])
+        if self._hiding and framing and not isinstance(framing, ServerSentEvents):
+            # Only server-sent events have a frame to hide. This body goes through, with what was held to tell.
+            self._hiding = False
+            self.forward = _changed(data, blank + body)
 
+        status, kept = self._decode(framing, body, last) if framing else (NOTHING, [])
         if self._hiding:
-            forward = blank + b"".join(kept)
-            self.forward = None if forward == data else forward
-            # Only server-sent events have a frame to hide. The rest, from here on, goes straight through.
-            if framing and not isinstance(framing, ServerSentEvents):
-                self.forward = None if forward + framing.held == data else forward + framing.held
-                self._hiding = False
+            self.forward = _changed(data, blank + b"".join(kept))
         return status or (FRAME if data and (self.reply.unreadable or not self.streamed) else NOTHING)
 
     def _begin(self, data: bytes, last: bool) -> tuple[bytes, bytes]:
@@ -125,7 +127,7 @@ class Decoder:
                 break
             if real:
                 status = FRAME
-            if self._hiding and self.streamed and _is_only_usage(payload):
+            if self._hiding and _is_only_usage(payload):
                 # Line ends in front of it belong to the frame before, and may have gone to the app already.
                 frames[index] = frame[: len(frame) - len(frame.lstrip(b"\r\n"))]
 
@@ -133,7 +135,7 @@ class Decoder:
             reply.unreadable = True
             frames.append(framing.release())
         self._between_frames = (
-            tally.coasting
+            self._coasting
             and not (framing.held or reply.unreadable)
             and bool(framing.endings or isinstance(framing, AwsEventStream))
         )
@@ -144,13 +146,14 @@ class Decoder:
     def _read_frame(self, framing: Framing, frame: bytes, last: bool) -> tuple[bool, Json | None]:
         """Returns whether the frame is a real one, and its payload if that was read."""
         tally = self._tally
-        routine = tally.coasting and not self._notable(frame) and frame.rfind(_DONE) < 0
+        routine = self._coasting and not self._notable(frame) and frame.rfind(_DONE) < 0
         if routine and not last and frame.rfind(self._marker) >= 0:
             return True, None
 
         name, data = framing.open(frame)
         if data == _DONE:
             tally.end()
+            self._coasting = False
             return True, None
         payload = parse(data)
         if name != "error" and (not data or name in _KEEP_ALIVES or payload.get("type") in _KEEP_ALIVES):
@@ -163,7 +166,14 @@ class Decoder:
         if self.reply.first_token and not had_token:
             self.reply.opening_bytes = self._offset
         self._note_error(name, payload)
+        self._change_gear()
         return True, payload
+
+    def _change_gear(self) -> None:
+        reply, format = self.reply, self._format
+        under_way = reply.first_answer or (reply.first_token and format.answering is not None)
+        self._coasting = under_way and not reply.finished and reply.error is None
+        self._notable = format.notable.search if reply.first_answer else format.notable_in_reasoning
 
     def _read_whole(self, document: bytes) -> tuple[bool, None]:
         reply, payload = self.reply, parse(document)
@@ -182,6 +192,10 @@ class Decoder:
         error = payload.get("error")
         if error or name == "error" or payload.get("type") == "error" or payload.get("object") == "error":
             self._tally.fail(mapping(error) or payload)
+
+
+def _changed(data: bytes, forward: bytes) -> bytes | None:
+    return None if forward == data else forward
 
 
 def _is_only_usage(payload: Json | None) -> bool:

@@ -29,11 +29,17 @@ class Format(NamedTuple):
     marker: bytes
     """Is found in an ordinary frame of the answer, and in no keep-alive."""
 
+    answering: re.Pattern[bytes] | None = None
+    """Is found in every raw frame that can end the reasoning. Without it, all frames of reasoning are parsed."""
+
     is_line: Callable[[Json], bool] | None = None
     """For a format that streams lines of JSON: tells such a line from a whole reply."""
 
     streams_array: bool = False
     """The frames may come as the elements of one JSON array."""
+
+    def notable_in_reasoning(self, frame: bytes) -> object:
+        return self.answering is None or self.answering.search(frame) or self.notable.search(frame)
 
     def request(self, path: str, body: bytes | str | Json) -> Request | None:
         return self.describe(path, body if isinstance(body, Mapping) else parse(body))

@@ -35,12 +35,6 @@ class Tally:
         """What a format has to remember from one frame to the next."""
         self._reasons: dict[int, str] = {}
 
-    @property
-    def coasting(self) -> bool:
-        """Whether the answer is under way, so that a frame with nothing but more of it tells nothing new."""
-        reply = self.reply
-        return reply.first_answer and not reply.finished and reply.error is None
-
     def identify(self, model: object = None, id: object = None, served_by: object = None) -> None:
         reply = self.reply
         if isinstance(model, str) and model != self._model:

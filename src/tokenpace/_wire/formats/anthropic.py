@@ -86,11 +86,11 @@ def _content(tally: Tally, block: Json) -> None:
 
 
 def _usage(tally: Tally, usage: Json) -> None:
-    # The input comes in three parts, and a later frame may revise any of them.
+    # The input comes in three parts, and a later frame may revise any of them. Nothing but zeros is a gateway's filler.
     parts = tally.notes
-    for key in _INPUT_PARTS:
-        if (value := count(usage.get(key))) is not None:
-            parts[key] = value
+    given = {key: value for key in _INPUT_PARTS if (value := count(usage.get(key))) is not None}
+    if any(given.values()):
+        parts.update(given)
     tally.usage(
         total(*map(parts.get, _INPUT_PARTS)),
         count(usage.get("output_tokens")),

@@ -50,5 +50,6 @@ FORMAT = Format(
     # done, error
     notable=re.compile(rb'o(?:ne"(?<="done")(?!: ?false)|r(?<=error))'),
     marker=b'"done"',
+    answering=re.compile(rb'"(?:content|response|tool_calls|image)"(?!: ?"")'),
     is_line=lambda payload: payload.get("done") is False,
 )

@@ -165,4 +165,8 @@ FORMAT = Format(
     # error, finish_reason, *_tokens, llama.cpp's prompt_ms, and choices that are empty
     notable=re.compile(rb'o(?:r(?<=error)(?!": ?null)|n"(?<=_reason")(?!: ?(?:null|""))|kens"|mpt_ms"|ices": ?\[ ?\])'),
     marker=b'"choices"',
+    answering=re.compile(
+        rb'"(?:content|refusal|tool_calls|executed_tools|function_call|audio|images|reasoning\.encrypted)"'
+        rb'(?!: ?(?:null|""|\[\]))'
+    ),
 )

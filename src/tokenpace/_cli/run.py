@@ -1,0 +1,84 @@
+"""`tokenpace run -- python app.py`: measures a program that has never heard of tokenpace.
+
+Each Python process appends its calls to one temporary log, and this process prints the rows. If they printed their
+own, a program that reads its child's stderr would find rows in it.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from . import saving
+from .child import Child
+from .errors import UsageError
+from .tally import Tally
+
+_STARTUP = Path(__file__).with_name("startup")
+_NO_CALLS = (
+    "tokenpace: no LLM calls were seen. A Python is not measured if it is started with -E, -I or -S, "
+    "or without this PYTHONPATH, and its calls go elsewhere if it sets its own log_file."
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--save FILE] -- PROGRAM [ARGUMENT ...]"
+    saving.add_argument(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="such as: python app.py")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UsageError("name a program to run, as in: tokenpace run -- python app.py")
+    # The temporary log takes this variable over, so the user's own log is written from here.
+    paths = {os.path.abspath(path): path for path in (arguments.save, os.environ.get("TOKENPACE_LOG_FILE")) if path}
+    tally = Tally(*map(saving.Saver, paths.values()))
+
+    with tempfile.TemporaryDirectory(prefix="tokenpace-", ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "calls.jsonl")
+        with open(path, "x+b") as log:
+            child = Child(command, _environment(path))
+            running = True
+            while running:
+                running = child.outlasts(0.05)
+                for record in _new_records(log):
+                    if row := tally.add(record):
+                        _show(row)
+    summary = tally.summary()
+    _show(f"\n{summary}" if summary else _NO_CALLS)
+    return child.pass_on_status()
+
+
+def _environment(log: str) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
+    environment = {**os.environ, "PYTHONPATH": path, "TOKENPACE_LOG_FILE": log}
+    environment.pop("TOKENPACE_CONSOLE", None)
+    return environment
+
+
+def _new_records(log: BinaryIO) -> Iterator[dict[str, Any]]:
+    # Only up to the present end, so that a busy program cannot keep this process from its signals.
+    end = os.fstat(log.fileno()).st_size
+    while (start := log.tell()) < end:
+        line = log.readline()
+        if not line.endswith(b"\n"):
+            log.seek(start)
+            return
+        try:
+            yield json.loads(line)
+        except ValueError:
+            # An empty line is two writers each mending the same end.
+            if line.strip():
+                _show("tokenpace: a call was lost, as its process could not finish writing it")
+
+
+def _show(text: str) -> None:
+    # The program goes on if whoever read stderr has left, and so must this process.
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+import re
+
+import pytest
+import yaml
+from support.grafana import ROOT
+
+from tokenpace._cli.limits import PRESETS
+from tokenpace._cli.main import main
+
+
+@pytest.fixture
+def alerts(capsys):
+    def run(*arguments):
+        assert main(["alerts", *arguments]) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            raise SystemExit(main(["alerts", *arguments]))
+        out, err = capsys.readouterr()
+        assert (stopped.value.code, out) == (2, "")
+        return err
+
+    return run
+
+
+def rules(text):
+    return [rule for group in yaml.safe_load(text)["groups"] for rule in group["rules"]]
+
+
+def edges(text, figure):
+    return set(re.findall(figure + r'_seconds_bucket\{le=~"([0-9.]+)', text))
+
+
+def test_the_shipped_rules_are_the_default_output(alerts):
+    assert alerts() == (ROOT / "deploy/rules.yml").read_text(), "run: tokenpace alerts > deploy/rules.yml"
+
+
+def test_the_defaults_are_as_documented(alerts):
+    assert alerts() == alerts("--ttft", "2s", "--tpot", "80ms", "--objective", "99%", "--on", "call")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_selects_its_buckets(alerts, name):
+    text = alerts("--preset", name)
+    assert edges(text, "perceived_time_to_first_token") == {f"{PRESETS[name].ttft:g}"}
+    assert edges(text, "time_per_output_token") == {f"{PRESETS[name].tpot:g}"}
+
+
+def test_a_flag_wins_over_the_preset(alerts):
+    assert alerts("--preset", "llama2-70b", "--tpot", "80ms") == alerts()
+
+
+@pytest.mark.parametrize(
+    ("flag", "limit", "nearest"),
+    [
+        ("--ttft", "2.2s", "2s and 2.5s"),
+        ("--tpot", "70ms", "60ms and 80ms"),
+        ("--ttft", "1ms", "25ms and 50ms"),
+        ("--ttft", "1h", "300s and 600s"),
+    ],
+)
+def test_a_limit_between_edges_is_refused_with_the_nearest_two(refusal, flag, limit, nearest):
+    message = refusal(flag, limit)
+    assert flag in message
+    assert nearest in message
+
+
+@pytest.mark.parametrize("percent", ["0.99", "100", "49", "-99", "nan", "", "99,9"])
+def test_an_objective_must_be_a_percentage(refusal, percent):
+    assert "such as 99 or 99.9" in refusal(f"--objective={percent}")
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [("--model= ", "empty"), ("--model=\udcff", "UTF-8"), ("--runbook={{ .x }}", "brace"), ("--ttft=2", "unit")],
+)
+def test_bad_text_is_refused_with_its_cause(refusal, argument, cause):
+    assert cause in refusal(argument)
+
+
+def test_the_objective_sets_the_burn_thresholds(alerts):
+    burns = [rule for rule in rules(alerts("--objective", "99.9")) if rule.get("alert", "").endswith("BudgetBurn")]
+    thresholds = [set(re.findall(r" > ([0-9.]+)", rule["expr"])) for rule in burns]
+    assert thresholds == [{"0.0144"}, {"0.006"}] * 2
+
+
+def test_models_filter_every_rule(alerts):
+    for rule in rules(alerts("--model", "gpt-4.1", "b", "--model", "c", "b")):
+        assert r'gen_ai_request_model=~"gpt-4\\.1|b|c"' in rule["expr"]
+
+
+def test_the_output_is_ascii_so_that_no_console_can_garble_a_name(alerts):
+    assert alerts("--model", "模型\u2028", "--runbook", "https://wiki.example/模型").isascii()
+
+
+def test_every_alert_links_to_a_section_of_the_runbook(alerts):
+    sections = re.findall(r"^### (\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
+    links = {rule["annotations"]["runbook_url"] for rule in rules(alerts()) if "alert" in rule}
+    assert links == {f"docs/alerts.md#{section.lower()}" for section in sections}

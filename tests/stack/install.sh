@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs the servers that the stack tests start. Needs Go, and Debian's apt unless Prometheus is already there.
+# Each build is kept under a hash of its module, so a second run takes no time.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/tokenpace/stack
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+mkdir -p "$cache/bin"
+
+# Debian starts a server as it installs it, listening on every address. A policy that answers 101 forbids that.
+install_prometheus() (
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e "$policy" ]; then
+        trap 'rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' > "$policy"
+        chmod +x "$policy"
+    fi
+    apt-get update
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
+    if [ -d /run/systemd/system ]; then
+        systemctl disable --now "$@"
+    fi
+)
+
+build() {
+    local name=$1 package=$2 built
+    built=$cache/$name-$(cat "$here/$name"/* | sha256sum | cut -c1-16)
+    if [ ! -x "$built" ]; then
+        echo "Building $name, which takes some minutes the first time"
+        cp -r "$here/$name" "$scratch/$name"
+        (cd "$scratch/$name" && CGO_ENABLED=0 go build -mod=mod -ldflags=-w -o "$built.part" "$package")
+        mv "$built.part" "$built"
+    fi
+    ln -sf "$built" "$cache/bin/$name"
+}
+
+missing=()
+for program in prometheus prometheus-alertmanager; do
+    command -v "$program" > /dev/null || missing+=("$program")
+done
+if [ ${#missing[@]} -gt 0 ]; then
+    if [ "$(id -u)" -ne 0 ]; then
+        echo "Install these Debian packages, or run this as root: ${missing[*]}" >&2
+        exit 1
+    fi
+    install_prometheus "${missing[@]}"
+fi
+
+build collector .
+build jaeger github.com/jaegertracing/jaeger/cmd/jaeger

@@ -17,6 +17,8 @@ extensions:
         memory:
           max_traces: 50000
   jaeger_query:
+    # Jaeger would otherwise send traces of its own queries to localhost:4317.
+    enable_tracing: false
     storage:
       traces: recent
     http:

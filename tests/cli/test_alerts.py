@@ -100,6 +100,6 @@ def test_the_output_is_ascii_so_that_no_console_can_garble_a_name(alerts):
 
 
 def test_every_alert_links_to_a_section_of_the_runbook(alerts):
-    sections = re.findall(r"^### (\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
+    sections = re.findall(r"^### (Tokenpace\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
     links = {rule["annotations"]["runbook_url"] for rule in rules(alerts()) if "alert" in rule}
     assert links == {f"docs/alerts.md#{section.lower()}" for section in sections}

@@ -1,5 +1,5 @@
 // Draws each plot that page.py embedded, in the page's own colours.
-(() => {
+(async () => {
   const style = getComputedStyle(document.body);
   const colour = (name) => style.getPropertyValue(name).trim();
   const axis = {
@@ -26,6 +26,10 @@
   const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
   for (const source of document.querySelectorAll("script.figure")) {
     const { data, layout } = JSON.parse(source.textContent);
-    Plotly.newPlot(source.previousElementSibling, data, { template, ...layout }, config);
+    const plot = source.previousElementSibling;
+    if (layout.height) plot.style.height = `${layout.height}px`;
+    await Plotly.newPlot(plot, data, { template, ...layout }, config);
+    // Lets the browser paint and scroll between plots.
+    await new Promise((resume) => setTimeout(resume));
   }
 })();

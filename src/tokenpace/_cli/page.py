@@ -41,14 +41,16 @@ def side_by_side(plots: Iterable[str]) -> str:
     return f'<div class="plots">{"".join(plots)}</div>'
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    """Columns after the first `text_columns` hold numbers, and are aligned to the right."""
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1, *, alarms: Sequence[str] = ()
+) -> str:
+    """Columns after the first `text_columns` are aligned to the right. A row that ends in one of `alarms` is red."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
         opening = (f"<{tag}>" if index < text_columns else f'<{tag} class="n">' for index in range(len(cells)))
         return "".join(f"{start}{text(cell)}</{tag}>" for start, cell in zip(opening, cells, strict=True))
 
-    body = "\n".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+    body = "\n".join(('<tr class="bad">' if row[-1] in alarms else "<tr>") + f"{line('td', row)}</tr>" for row in rows)
     return f'<div class="table"><table><thead><tr>{line("th", headers)}</tr></thead><tbody>{body}</tbody></table></div>'
 
 

@@ -7,7 +7,7 @@ from ..._core import catalog
 from ..._core.catalog import Figure
 from ..errors import UsageError
 from . import intervals
-from .groups import Key
+from .groups import FROM_REPLY, Key
 from .intervals import Estimate
 from .log import Floats
 from .summary import Group, Summary, slow_tail
@@ -24,7 +24,8 @@ Verdict = Literal["worse", "better", "no clear change"]
 
 
 class Change(NamedTuple):
-    key: Key
+    key: Key | None
+    """None for all calls together."""
     figure: Figure | None
     """None for the share of calls that failed, whose change is a difference and not a ratio."""
     statistic: str
@@ -63,15 +64,20 @@ def compare(old: Summary, new: Summary, figures: Sequence[Figure], tolerance: fl
             elif any(counts):
                 skipped.append((later.key, f"too few values of {figure.key}: {counts[0]} before, {counts[1]} now"))
 
-    # The first pass only counts the comparisons. Tails drop out as the risk falls, so it cannot count too few.
-    def changes(risk: float) -> list[Change]:
-        return [
-            change
-            for (earlier, later), shared in zip(pairs, comparable, strict=True)
-            for change in _changes(old, earlier, new, later, shared, risk, tolerance)
-        ]
+    def changes(risk: float) -> Iterator[Change]:
+        by_reply = any(each.key in FROM_REPLY for each in new.by)
+        for (earlier, later), shared in zip(pairs, comparable, strict=True):
+            for figure in shared:
+                samples = _positive(old, earlier, figure), _positive(new, later, figure)
+                yield from _figure_changes(later.key, figure, *samples, risk, tolerance)
+            if not by_reply:
+                yield from _failure_changes(later.key, [earlier], [later], risk)
+        if by_reply:
+            yield from _failure_changes(None, old.groups, new.groups, risk)
 
-    comparison = Comparison(tolerance, changes(FALSE_ALARMS / max(len(changes(FALSE_ALARMS)), 1)), skipped)
+    # The first pass only counts the comparisons. Tails drop out as the risk falls, so it cannot count too few.
+    number = sum(1 for _ in changes(FALSE_ALARMS))
+    comparison = Comparison(tolerance, list(changes(FALSE_ALARMS / max(number, 1))), skipped)
     if not any(comparable) and not comparison.regressions:
         keys = ", ".join(figure.key for figure in figures)
         raise UsageError(f"nothing to compare: no group has {intervals.FEWEST} values in both runs of any of {keys}")
@@ -83,31 +89,36 @@ def _positive(summary: Summary, group: Group, figure: Figure) -> Floats:
     return values[values > 0]
 
 
-def _changes(
-    old: Summary, earlier: Group, new: Summary, later: Group, figures: Sequence[Figure], risk: float, tolerance: float
+def _figure_changes(
+    key: Key, figure: Figure, before: Floats, after: Floats, risk: float, tolerance: float
 ) -> Iterator[Change]:
-    for figure in figures:
-        before, after = _positive(old, earlier, figure), _positive(new, later, figure)
-        tail = slow_tail(figure)
-        estimates = {
-            "typical": intervals.typical(before, after, risk),
-            f"p{tail:02}": intervals.percentile(before, after, tail, risk),
-        }
-        for statistic, estimate in estimates.items():
-            if estimate is not None:
-                least = tolerance
-                if figure.unit == catalog.SECONDS and figure is not catalog.TIME_PER_OUTPUT_TOKEN:
-                    least = max(least, LEAST_WAIT / estimate.old)
-                verdict = _verdict(estimate, least, more_is_worse=figure.unit == catalog.SECONDS)
-                yield Change(later.key, figure, statistic, (len(before), len(after)), estimate, verdict)
-    # Failed calls are in no figure, so a run that mostly fails could otherwise pass.
-    if earlier.errors or later.errors:
-        counts = (len(earlier.members), len(later.members))
-        estimate = intervals.proportion((earlier.errors.total(), counts[0]), (later.errors.total(), counts[1]), risk)
-        verdict = _verdict(estimate, LEAST_FAILURES, more_is_worse=True)
-        if estimate.new == 1 and estimate.old == 0 and min(counts) >= intervals.FEWEST:
-            verdict = "worse"
-        yield Change(later.key, None, "share", counts, estimate, verdict)
+    tail = slow_tail(figure)
+    estimates = {
+        "typical": intervals.typical(before, after, risk),
+        f"p{tail:02}": intervals.percentile(before, after, tail, risk),
+    }
+    is_time = figure.unit == catalog.SECONDS
+    is_wait = is_time and figure is not catalog.TIME_PER_OUTPUT_TOKEN
+    for statistic, estimate in estimates.items():
+        if estimate is not None:
+            least = max(tolerance, LEAST_WAIT / estimate.old) if is_wait else tolerance
+            verdict = _verdict(estimate, least, more_is_worse=is_time)
+            yield Change(key, figure, statistic, (len(before), len(after)), estimate, verdict)
+
+
+def _failure_changes(key: Key | None, earlier: list[Group], later: list[Group], risk: float) -> Iterator[Change]:
+    """Failed calls are in no figure, so without this a run that mostly fails could pass."""
+    before, after = (
+        (sum(group.errors.total() for group in groups), sum(len(group.members) for group in groups))
+        for groups in (earlier, later)
+    )
+    if before[0] or after[0]:
+        estimate = intervals.proportion(before, after, risk)
+        counts = before[1], after[1]
+        # From no failure to nothing else is an outage, even in a run too short for the interval to say so.
+        outage = estimate.change == 1 and min(counts) >= intervals.FEWEST
+        verdict = "worse" if outage else _verdict(estimate, LEAST_FAILURES, more_is_worse=True)
+        yield Change(key, None, "share", counts, estimate, verdict)
 
 
 def _verdict(estimate: Estimate, least: float, *, more_is_worse: bool) -> Verdict:

@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         # These are files, which must be UTF-8 whatever the locale is.
         sys.stdout.buffer.write(report.encode())
-        for remark in (*findings.notes(), *(sentence for _, sentence in verdicts)):
+        for remark in (*findings.omissions(), *(sentence for _, sentence in verdicts)):
             _say(remark)
     sys.stdout.flush()
     return 0 if all(passed for passed, _ in verdicts) else 1
@@ -120,7 +120,7 @@ def _read(paths: Sequence[str], by: Sequence[Dimension], since: float = -inf, sa
     if not found.calls.kinds and not found.sessions.kinds:
         cause = ""
         if found.left_out.older_lines:
-            cause = f" since then: {count(found.left_out.older_lines, 'line')} came before --since"
+            cause = ": every line is older than --since"
         elif found.left_out.warm_up_calls:
             cause = f" but {count(found.left_out.warm_up_calls, 'warm-up call')}"
         raise UsageError(f"no calls in {', '.join(paths)}{cause}")

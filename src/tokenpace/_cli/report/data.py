@@ -108,7 +108,7 @@ def _comparison(comparison: Comparison, calls: Summary) -> Record:
         "regressed": bool(comparison.regressions),
         "changes": [
             {
-                "by": _by(calls, change.key),
+                "by": change.key and _by(calls, change.key),
                 "figure": change.figure.key if change.figure else "errors",
                 "statistic": change.statistic,
                 "old_count": change.counts[0],
@@ -147,7 +147,7 @@ def _rows(document: Record) -> Iterator[Record]:
         for figure, spread in group["figures"].items():
             yield {"section": "sessions", "by": group["by"], "figure": figure, **spread}
     for group in document["objective"]["groups"] if document["objective"] else ():
-        verdict = {True: "met", False: "missed", None: "too few"}[group["met"]]
+        verdict = {True: "met", False: "missed", None: None}[group["met"]]
         for limit, share in group["limits"].items():
             yield {"section": "objective", "by": group["by"], "figure": limit, **share, "verdict": verdict}
     if baseline := document["baseline"]:

@@ -37,6 +37,9 @@ class Findings(NamedTuple):
         return f"{what}, {first} to {last.removeprefix(first[:11])} UTC"
 
     def notes(self) -> list[str]:
+        return self.omissions() + self.prefill_note()
+
+    def omissions(self) -> list[str]:
         left_out = self.left_out
         parts = [
             (left_out.warm_up_calls, "warm-up call", ""),
@@ -45,13 +48,13 @@ class Findings(NamedTuple):
             (left_out.impossible_values, "impossible value", " (zero, negative or not finite)"),
         ]
         listed = ", ".join(count(number, noun) + rest for number, noun, rest in parts if number)
-        notes = [f"Left out: {listed}."] if listed else []
-        if cached := self.prefill_left_out():
-            notes.append(
-                f"Prefill speed leaves out {count(cached, 'call')} not known to have missed the prompt cache; "
-                "--by cache shows them."
-            )
-        return notes
+        return [f"Left out: {listed}."] if listed else []
+
+    def prefill_note(self) -> list[str]:
+        if catalog.PREFILL_SPEED not in self.figures or not (number := self.prefill_left_out()):
+            return []
+        calls = count(number, "call")
+        return [f"Prefill speed leaves out {calls} not known to have missed the prompt cache; --by cache shows them."]
 
     def prefill_left_out(self) -> int:
         everyone = np.arange(len(self.calls.rows.time))
@@ -71,7 +74,7 @@ class Findings(NamedTuple):
 def _objective(objective: Objective) -> str:
     *groups, overall = objective.standings
     *_, together = overall.shares.values()
-    missed = [name(group.key) for group in groups if group.key is not None and group.met is False]
+    missed = [name(group.key) for group in groups if group.met is False]
     verdict = "met" if objective.met else "missed"
     return (
         f"Objective {verdict}: {share(together)} of {count(together.judged, 'judged call')}"
@@ -105,8 +108,8 @@ def cells(key: Key) -> list[str]:
     return [NONE if value is None else value for value in key]
 
 
-def name(key: Key) -> str:
-    return " / ".join(cells(key))
+def name(key: Key | None) -> str:
+    return "all calls" if key is None else " / ".join(cells(key))
 
 
 def share(share: Share) -> str:

@@ -45,6 +45,13 @@ USUAL = (dimension("model"), dimension("provider"))
 BENCH = (dimension("target"), dimension("workload"), dimension("load"))
 SESSION = dimension("session")
 
+FROM_REPLY = frozenset((names.SERVED_BY, names.PROMPT_SIZE, names.CACHE, names.RESPONSE_MODEL, names.REASONING))
+"""A call that fails early has none of these, so failures gather in a group of their own."""
+
+
+def gathers_failures(by: Sequence[Dimension], key: Key) -> bool:
+    return any(each.key in FROM_REPLY and value in (None, "unknown") for each, value in zip(by, key, strict=True))
+
 
 def default(*logs: Log) -> tuple[Dimension, ...]:
     """Trials of a benchmark are alike only in the same target, workload and load, whatever model the target is."""

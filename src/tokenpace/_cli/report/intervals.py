@@ -28,7 +28,9 @@ def typical(old: Floats, new: Floats, risk: float) -> Estimate:
     where traffic is a mix of two kinds.
     """
     (old_mean, old_variance, old_kept), (new_mean, new_variance, new_kept) = _trimmed(old), _trimmed(new)
-    variance, margin = old_variance + new_variance, 0.0
+    # A small sample of a skewed figure often looks steadier than it is, so the pooled spread is a floor.
+    pooled = (old_variance * old_kept**2 + new_variance * new_kept**2) / (old_kept * new_kept)
+    variance, margin = max(old_variance + new_variance, pooled), 0.0
     if variance > 1e-30:
         # Welch's degrees of freedom are too generous this far out in the tail, so the smaller sample's are used.
         margin = student(risk, min(old_kept, new_kept, 1000) - 1) * math.sqrt(variance)
@@ -38,6 +40,7 @@ def typical(old: Floats, new: Floats, risk: float) -> Estimate:
 
 
 def _trimmed(values: Floats) -> tuple[float, float, int]:
+    """The trimmed mean of the logarithms, the variance of that mean, and how many values it kept."""
     logs = np.sort(np.log(values))
     cut = int(_TRIM * len(logs))
     kept = logs[cut : len(logs) - cut]

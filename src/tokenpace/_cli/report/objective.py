@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..._core import catalog, names
 from ..errors import UsageError
 from ..limits import Limits
-from .groups import Key
+from .groups import Key, Members, gathers_failures
 from .log import Rows
 from .summary import Summary
 
@@ -29,7 +29,7 @@ class Standing(NamedTuple):
     shares: dict[str, Share]
     """For "ttft" and "tpot", where each is limited, and for "both"."""
     met: bool | None
-    """None for a group too small to be judged alone."""
+    """None for a group that cannot be judged alone."""
 
 
 class Objective(NamedTuple):
@@ -47,19 +47,26 @@ def judge(calls: Summary, limits: Limits, percent: Fraction, min_calls: int) -> 
     parts = {"ttft": Limits(ttft=limits.ttft), "tpot": Limits(tpot=limits.tpot)}
     verdicts = {name: _verdicts(calls.rows, part) for name, part in parts.items() if part}
     for name, column in verdicts.items():
-        if (column == _NOT_JUDGED).all():
-            raise UsageError(f"no call can be judged on {parts[name]}: none was streamed, or all had it withheld")
+        if (calls.failed | (column == _NOT_JUDGED)).all() and not (len(column) and calls.failed.all()):
+            raise UsageError(f"no reply can be judged on {parts[name]}: none was streamed, or all had it withheld")
     if len(verdicts) > 1:
         verdicts["both"] = np.minimum(verdicts["ttft"], verdicts["tpot"])
 
-    def standing(key: Key | None, members: NDArray[np.intp], least: int) -> Standing:
+    def standing(key: Key | None, members: Members) -> Standing:
         counts = {name: np.bincount(column[members], minlength=3).tolist() for name, column in verdicts.items()}
         shares = {name: Share(count[_MET], count[_MET] + count[_MISSED]) for name, count in counts.items()}
-        enough = [100 * met >= percent * judged for met, judged in shares.values() if judged >= least]
-        return Standing(key, len(members), shares, all(enough) if enough else None)
+        failures = int(calls.failed[members].sum())
+        enough = [
+            100 * met >= percent * judged
+            for met, judged in shares.values()
+            # Where only the failures could be judged, as among calls that were not streamed, the share means nothing.
+            if key is None or (judged >= min_calls and not judged == failures < len(members))
+        ]
+        alone = enough and (key is None or not gathers_failures(calls.by, key))
+        return Standing(key, len(members), shares, all(enough) if alone else None)
 
-    standings = [standing(group.key, group.members, min_calls) for group in calls.groups]
-    return Objective(limits, percent, [*standings, standing(None, np.arange(len(calls.rows.kind)), 1)])
+    standings = [standing(group.key, group.members) for group in calls.groups]
+    return Objective(limits, percent, [*standings, standing(None, np.arange(len(calls.rows.kind)))])
 
 
 def _verdicts(rows: Rows, limit: Limits) -> NDArray[np.int8]:

@@ -46,7 +46,7 @@ def distribution(calls: Summary, series: list[Series], figure: Figure) -> str:
             hover = f"%{{y:.3~r}}% at or under %{{x:,.3~r}} {_unit(figure)}"
             mode = "lines" if len(values) >= 20 else "lines+markers"
             traces.append(each.trace(x=_short(values), y=_short(shares), mode=mode, hovertemplate=hover))
-            traces[-1]["line"]["shape"] = "hv"
+            traces[-1]["line"]["shape"] = "hv" if len(values) < 100 else "linear"
             shown.append(values)
     shares_axis = {"title": {"text": "calls at or under"}, "ticksuffix": "%", "range": [0, 102]}
     return _plot(figure.title, "Distribution", traces, _axis(_unit(figure), shown), shares_axis) if traces else ""
@@ -125,6 +125,7 @@ def session_time(findings: Findings) -> str:
     ]
     layout = {
         "barmode": "stack",
+        "height": 110 + 32 * len(splits),
         "legend": {"traceorder": "normal"},
         "xaxis": {"title": {"text": "seconds"}},
         "yaxis": {"type": "category", "autorange": "reversed"},

@@ -7,12 +7,15 @@ from ..._core import catalog, names
 from ..._core.catalog import Figure
 from ..limits import format_duration
 from .baseline import FALSE_ALARMS, Change, Comparison
-from .findings import NONE, Findings, amount, cells, share
+from .findings import NONE, Findings, amount, cells, name, share
+from .groups import Key
 from .objective import Objective
 from .summary import PERCENTILES, UNRANKED, Group, Summary, slow_tail, time_split
 
 # Decode speed leads: unlike generation speed, it is not flattered by a model that thinks in silence.
 _RANKED_BY = (catalog.DECODE_SPEED, catalog.THROUGHPUT, catalog.TIME_TO_FIRST_TOKEN)
+
+MISSED, WORSE = ALARMS = ("MISSED", "WORSE")
 
 
 class Table(NamedTuple):
@@ -141,18 +144,22 @@ def checks(findings: Findings) -> list[Table]:
     ]
 
 
+def _cells(key: Key | None, by: list[str]) -> list[str]:
+    return [name(key)] + [""] * (len(by) - 1) if key is None else cells(key)
+
+
 def _objective(objective: Objective, by: list[str]) -> Table:
-    limits = {name: f"{name} {format_duration(limit)}" for name, limit in objective.limits._asdict().items() if limit}
+    limits = {flag: f"{flag} {format_duration(limit)}" for flag, limit in objective.limits._asdict().items() if limit}
     rows = [
         [
-            *(cells(standing.key) if standing.key else ["all calls"] + [""] * (len(by) - 1)),
+            *_cells(standing.key, by),
             f"{standing.calls:,}",
             *(f"{share(part)} of {part.judged:,}" if part.judged else NONE for part in standing.shares.values()),
-            {True: "met", False: "MISSED", None: "too few"}[standing.met],
+            {True: "met", False: MISSED, None: NONE}[standing.met],
         ]
         for standing in objective.standings
     ]
-    headers = [*by, "calls", *(limits.get(name, name) for name in objective.standings[0].shares), "objective"]
+    headers = [*by, "calls", *(limits.get(flag, flag) for flag in objective.standings[0].shares), "objective"]
     caption = "A failed call is a miss. A call without the figure, such as one that was not streamed, is not judged."
     return Table("Calls within the limits", caption, headers, rows, len(by))
 
@@ -164,14 +171,14 @@ def _comparison(comparison: Comparison, by: list[str]) -> list[Table]:
         f"A change counts if it is {comparison.tolerance * 100:g}% or more and its interval excludes zero. "
         f"The intervals hold together with {1 - 2 * FALSE_ALARMS:.0%} confidence."
     )
-    tables = [Table("Against the baseline", caption, headers, [_change(change) for change in changes], len(by) + 1)]
+    tables = [Table("Against the baseline", caption, headers, [_change(change, by) for change in changes], len(by) + 1)]
     if comparison.skipped:
         rows = [[*cells(key), reason] for key, reason in comparison.skipped]
         tables.append(Table("Not compared", "", [*by, "reason"], rows, len(by) + 1))
     return tables
 
 
-def _change(change: Change) -> list[str]:
+def _change(change: Change, by: list[str]) -> list[str]:
     old, new, *bounds = change.estimate
     if change.figure is None:
         what, unit, values = "Failed calls", "pt", [f"{value:.1%}" for value in (old, new)]
@@ -180,5 +187,5 @@ def _change(change: Change) -> list[str]:
         unit, values = "%", [amount(value, change.figure.unit) for value in (old, new)]
     size, low, high = (f"{bound * 100:+.1f}{unit}" if bound < 100 else "any" for bound in bounds)
     counts = " / ".join(f"{number:,}" for number in change.counts)
-    verdict = "WORSE" if change.verdict == "worse" else change.verdict
-    return [*cells(change.key), what, counts, *values, size, f"{low} to {high}", verdict]
+    verdict = WORSE if change.verdict == "worse" else change.verdict
+    return [*_cells(change.key, by), what, counts, *values, size, f"{low} to {high}", verdict]

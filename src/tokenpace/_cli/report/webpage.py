@@ -21,7 +21,7 @@ def render(findings: Findings, plotted: Sequence[Figure], lines: Sequence[str]) 
     details = tables.percentiles(calls, findings.figures)
     details += tables.percentiles(findings.sessions, findings.sessions.figures)
     parts = [
-        _paragraph(" ".join([f"{findings.headline()}.", *findings.notes()])),
+        _paragraph(" ".join([f"{findings.headline()}.", *findings.omissions()])),
         *(_paragraph(sentence, "good" if passed else "bad") for passed, sentence in findings.verdicts()),
         *map(_section, (*tables.overview(findings), *tables.checks(findings))),
         *_plots(findings, plotted),
@@ -47,7 +47,11 @@ def _plots(findings: Findings, plotted: Sequence[Figure]) -> list[str]:
         plots.by_prompt_size(calls, series, each) for each in (catalog.PREFILL_SPEED, catalog.TIME_TO_FIRST_TOKEN)
     ]
     note = f"The plots show the {len(series)} groups with the most calls, of {len(calls.groups):,}."
-    return [_paragraph(note) if len(series) < len(calls.groups) else "", page.side_by_side(drawn)]
+    return [
+        _paragraph(note) if len(series) < len(calls.groups) else "",
+        page.side_by_side(drawn),
+        *map(_paragraph, findings.prefill_note()),
+    ]
 
 
 def _section(table: Table) -> str:
@@ -58,7 +62,9 @@ def _table(table: Table) -> str:
     caption = table.caption
     if len(table.rows) > _MOST_ROWS:
         caption += f" These are the first {_MOST_ROWS} of {len(table.rows):,} rows; the other formats have them all."
-    return _paragraph(caption) + page.table(table.headers, table.rows[:_MOST_ROWS], table.text_columns)
+    return _paragraph(caption) + page.table(
+        table.headers, table.rows[:_MOST_ROWS], table.text_columns, alarms=tables.ALARMS
+    )
 
 
 def _paragraph(text: str, kind: str = "") -> str:

@@ -1,0 +1,183 @@
+import statistics
+from datetime import datetime, timedelta, timezone
+from math import inf, nan
+
+import numpy as np
+import pytest
+from support.call_logs import by_group, call, document, failure, report, stream, write
+
+from tokenpace._core import catalog, names
+
+POINTS = (1, 5, 10, 25, 50, 75, 90, 95, 99)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "calls.jsonl"
+
+
+def figures(log, *flags):
+    return {name: group["figures"] for name, group in by_group(document(log, *flags)["groups"]).items()}
+
+
+@pytest.mark.parametrize("size", [2, 20, 101, 777])
+def test_every_percentile_of_every_figure_equals_numpys(log, size):
+    rng = np.random.default_rng(size)
+    keys = [key for key in catalog.FIGURES if not key.startswith("session.")]
+    truth = {model: {key: rng.lognormal(0, 2, size).tolist() for key in keys} for model in "ab"}
+    write(log, (call(m, cache="miss", **{k: truth[m][k][i] for k in keys}) for i in range(size) for m in "ab"))
+    found = figures(log, "--by", "model", "--min-calls", 1)
+    for model, columns in truth.items():
+        for key, values in columns.items():
+            reported = [found[model][key][f"p{point:02}"] for point in POINTS]
+            assert reported == np.percentile(values, POINTS).tolist()
+            second_opinion = statistics.quantiles(values, n=100, method="inclusive")
+            assert reported == pytest.approx([second_opinion[point - 1] for point in POINTS])
+
+
+def test_speeds_rank_from_the_highest_and_times_from_the_lowest(log):
+    write(log, [stream(0.2, 50, "quick start"), stream(0.9, 150, "quick flow")] * 20)
+    found = figures(log, "--by", "model")
+    assert [found["quick start"][key]["rank"] for key in ("time_to_first_token", "decode_speed")] == [1, 2]
+    assert [found["quick flow"][key]["rank"] for key in ("time_to_first_token", "decode_speed")] == [2, 1]
+
+
+def test_a_model_that_thinks_in_silence_is_ranked_on_its_decode_speed(log):
+    thinker, plain = stream(1, 50, "thinker", generation_speed=900), stream(1, 80, "plain", generation_speed=81)
+    ranking = report(write(log, [thinker, plain] * 20)).out.split("Ranking")[1]
+    assert ranking.index("1  plain") < ranking.index("2  thinker")
+
+
+def test_equal_medians_share_a_rank(log):
+    write(log, [stream(model="a"), stream(model="b"), stream(speed=10, model="c")] * 20)
+    assert [found["decode_speed"]["rank"] for found in figures(log).values()] == [1, 1, 3]
+
+
+def test_a_small_group_has_a_count_and_a_range_but_no_rank(log):
+    write(log, [stream(speed=10)] * 20 + [stream(speed=500 + n, model="rare") for n in range(19)])
+    rare = figures(log)["rare/north"]["decode_speed"]
+    assert (rare["count"], rare["min"], rare["max"], rare["rank"], rare["p50"]) == (19, 500, 518, None, None)
+    assert "500 to 518" in report(log).out
+    assert figures(log, "--min-calls", 19)["rare/north"]["decode_speed"]["rank"] == 1
+
+
+def test_values_that_are_not_finite_and_positive_are_left_out_and_counted(log):
+    write(log, [stream()] * 19 + [call(decode_speed=value) for value in (0, -5.0, inf, nan, 1e308)])
+    found = document(log)
+    speed = found["groups"][0]["figures"]["decode_speed"]
+    assert (speed["count"], speed["rank"], found["calls"]) == (19, None, 24)
+    assert found["left_out"]["impossible_values"] == 5
+
+
+def test_no_retry_counts_as_a_retry_time_of_zero(log):
+    write(log, [call(retry_time=0.0)] * 30 + [call(retry_time=4.0)] * 2)
+    retry = figures(log)["small/north"]["retry_time"]
+    assert (retry["count"], retry["p50"], retry["rank"]) == (32, 0, None)
+
+
+def test_errors_and_withheld_calls_are_counted_beside_the_figures(log):
+    withheld = call(withheld="buffered", time_to_first_token=0.5)
+    write(log, [stream()] * 20 + [failure(time_to_first_token=9.0)] * 3 + [withheld] * 2 + [call(outcome="cancelled")])
+    (group,) = document(log)["groups"]
+    counts = group["calls"], group["errors"], group["withheld"], group["cancelled"]
+    assert counts == (26, {"503": 3}, {"buffered": 2}, 1)
+    first = group["figures"]["time_to_first_token"]
+    assert (first["count"], first["max"], group["figures"]["decode_speed"]["count"]) == (22, 0.5, 20)
+
+
+def test_prefill_is_ranked_on_cache_misses_only(log):
+    speeds = {"miss": 9000.0, "hit": 400_000.0, "unknown": 300_000.0}
+    write(log, [call(prefill_speed=speed, cache=cache) for cache, speed in speeds.items()] * 20)
+    prefill = figures(log)["small/north"]["prefill_speed"]
+    assert (prefill["count"], prefill["max"]) == (20, 9000)
+    assert "leaves out 40 calls" in report(log).out
+    ranks = {cache: found["prefill_speed"]["rank"] for cache, found in figures(log, "--by", "cache").items()}
+    assert ranks == {"miss": 1, "hit": None, "unknown": None}
+
+
+@pytest.mark.parametrize(
+    ("by", "key", "value", "shown"),
+    [
+        ("model", names.MODEL, "other", "other"),
+        ("provider", names.PROVIDER, "south", "south"),
+        ("served-by", names.SERVED_BY, "upstream", "upstream"),
+        ("prompt_size", names.PROMPT_SIZE, "64k+", "64k+"),
+        ("streaming", names.STREAM, False, "false"),
+        ("cache", names.CACHE, "hit", "hit"),
+        ("new-connection", names.NEW_CONNECTION, True, "true"),
+        ("session", names.SESSION, "checkout", "checkout"),
+        ("region", "region", "eu", "eu"),
+        ("label:model", "model", "a label", "a label"),
+        (names.FINISH_REASONS, names.FINISH_REASONS, ["stop"], '["stop"]'),
+    ],
+)
+def test_calls_can_be_grouped_by(log, by, key, value, shown):
+    write(log, [stream(more={key: value})] * 2 + [stream()] * 3)
+    groups = by_group(document(log, "--by", by)["groups"])
+    assert (len(groups), groups[shown]["calls"]) == (2, 2)
+
+
+def test_prompt_sizes_are_listed_from_small_to_large(log):
+    write(log, [call(prompt_size=size) for size in sorted(names.PROMPT_SIZES)])
+    assert list(figures(log, "--by", "prompt-size")) == list(names.PROMPT_SIZES)
+
+
+def test_a_misspelt_label_is_refused_with_the_choices(log):
+    status, _, err = report(write(log, [stream(more={"region": "eu"})]), "--by", "regoin")
+    assert status == 2
+    assert "--by regoin: no call has that label" in err
+    assert "session, region" in err
+
+
+def test_since_counts_back_from_now(log):
+    now = datetime.now(timezone.utc)
+    write(log, [stream()] * 3, now - timedelta(hours=25))
+    write(log, [stream()] * 2, now - timedelta(hours=23))
+    assert document(log, "--since", "24h")["calls"] == 2
+    assert report(log, "--since", "1h") == (2, "", f"tokenpace: no calls in {log}: every line is older than --since\n")
+
+
+def test_warm_up_is_left_out_and_counted(log):
+    write(log, [stream(first=30.0, **{"bench.warmup": True})] * 2 + [stream(**{"bench.warmup": False})])
+    assert figures(log)["small/north"]["time_to_first_token"]["max"] == 0.5
+    assert "Left out: 2 warm-up calls." in report(log).out
+
+
+def test_sessions_show_model_time_against_other_time_and_are_not_calls(log):
+    def session(region, model, other):
+        times = {"duration": model + other, "model_time": model, "other_time": other}
+        return {names.SESSION: "agent", "region": region} | {f"tokenpace.session.{k}": v for k, v in times.items()}
+
+    write(log, [stream(), session("eu", 3.0, 0.0), session("eu", 3.0, 2.0), session("us", 1.0, 9.0)])
+    found = document(log, "--by", "model,region")
+    europe = by_group(found["sessions"])["agent/eu"]
+    assert (found["calls"], europe["sessions"], europe["mean_model_time"], europe["mean_other_time"]) == (1, 2, 3, 1)
+    assert "75%" in report(log, "--by", "region").out
+
+
+def test_figure_chooses_what_is_shown(log):
+    write(log, [stream(overhead=0.002)])
+    assert "Overhead" not in report(log).out
+    assert "Overhead" in report(log, "--figure", "all").out
+    assert list(figures(log, "--figure", "overhead,decode-speed")["small/north"]) == ["overhead", "decode_speed"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--since", "24"], "not a duration"),
+        (["--min-calls", "0"], "not a whole number"),
+        (["--figure", "speed"], "no such figure"),
+        (["--by", "time"], "cannot group by 'time'"),
+        (["--by", "model,"], "cannot group by ''"),
+        (["--objective", "95"], "needs a limit"),
+        (["--ttft", "1s", "--objective", "0.99"], "write 99"),
+        (["--ttft", "1s", "--objective", "101"], "not a percentage"),
+        (["--tolerance", "10"], "needs --baseline"),
+        (["--baseline", "absent.jsonl"], "cannot read absent.jsonl"),
+    ],
+)
+def test_a_bad_flag_exits_2_and_names_the_cause(log, flags, cause):
+    status, out, err = report(write(log, [stream()]), *flags)
+    assert (status, out) == (2, "")
+    assert cause in err

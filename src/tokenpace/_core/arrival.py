@@ -19,9 +19,9 @@ _COARSE = 0.01  # The kernel counts in ticks of up to this long.
 _TRAILER = 64  # Bytes that may come long after the last frame: a chunked body's terminator, a TLS alert.
 _USABLE = 0.4  # Of a receive buffer's nominal size, the share that is sure to be left for data.
 _USUAL_BUFFER = 131_072  # Assumed where the kernel tells nothing.
-_INSTANT = 0.0003  # A read that returns sooner had its data at hand.
 _WAITED = 0.002  # A read that takes longer seems to have waited.
-_TOGETHER = 0.01  # Frames that come within this much waiting came together.
+_TOGETHER = 0.01  # Frames that come within this time came together.
+_BURST_ENDS = 16
 _BUFFERED = 0.2
 
 
@@ -69,10 +69,10 @@ class Arrivals:
         self._growth_is_exact = False  # and whether the sender had been free until then.
         self._sealed = False
 
-        self._first_token: float | None = None
+        self._first_token = 0.0
         self._opening = 0
-        self._burst_wait: float | None = None  # None unless frames are still coming together with the first token.
-        self._burst: tuple[int, float] | None = None
+        self._in_burst = False  # Until a wait is proven, frames may have come together with the first token.
+        self._burst_ends: list[tuple[int, float]] = []  # Bytes read, and when, each time that it seemed to be over.
         self._burst_sample: Sample | None = None
 
         self._last_frame = self._caught_up = self._blind_since = dispatched
@@ -81,8 +81,8 @@ class Arrivals:
     def read(self, began: float, returned: float, proven: float, size: int, frame: bool) -> None:
         """Notes one read. `proven` is the heartbeat's: a read pending since before then had nothing to return then."""
         took = returned - began
-        if self._burst_wait is not None and took > _INSTANT:
-            self._extend_burst(self._burst_wait + took)
+        if self._in_burst:
+            self._follow_burst(began, took, proven)
         if proven >= began:
             self._waited(began, returned, proven)
         else:
@@ -128,7 +128,7 @@ class Arrivals:
             self._filled = True
         if self._ceiling is None or taken > self._ceiling.received:
             self._ceiling = sample
-        if self._burst_wait is not None and self._burst_sample is None and self._first_token is not None:
+        if self._in_burst and self._burst_sample is None:
             self._burst_sample = sample if sample.at - self._first_token > _TOGETHER else None
 
     def lagging(self, sample: Sample) -> bool:
@@ -160,15 +160,16 @@ class Arrivals:
     def first_token(self, opening_bytes: int) -> Bounds:
         """Says that the last read held the first token, whose frame ended `opening_bytes` into the body."""
         bounds = self.bounds()
-        self._first_token, self._opening, self._burst_wait = bounds.latest, opening_bytes, 0.0
+        self._first_token, self._opening, self._in_burst = bounds.latest, opening_bytes, True
         self._blind_since = self._caught_up = self.returned
         self._longest_pause = self._longest_possible_pause = 0.0
         return bounds
 
-    def _extend_burst(self, wait: float) -> None:
-        self._burst_wait = wait
-        if wait > _TOGETHER:
-            self._burst, self._burst_wait = (self._bytes, self.returned), None
+    def _follow_burst(self, began: float, took: float, proven: float) -> None:
+        over = proven >= began and proven - self._first_token > _TOGETHER
+        if over or took > _WAITED:
+            self._burst_ends.append((self._bytes, self.returned))
+            self._in_burst = not over and len(self._burst_ends) < _BURST_ENDS
 
     def longest_pause(self) -> float | None:
         """None if a longer one could have passed while nobody was reading."""
@@ -181,11 +182,9 @@ class Arrivals:
         `inflation` is the size of the body divided by its compressed size.
         """
         first, total = self._first_token, self._bytes - self._opening
-        if first is None or end <= first or total <= 0:
+        if end <= first or total <= 0:
             return False
-        early = []
-        if self._burst:
-            early.append(((self._burst[0] - self._opening) / total, self._burst[1]))
+        early = [((size - self._opening) / total, by) for size, by in self._burst_ends]
         if self._burst_sample and self._sample:
             # An app that reads slowly never meets the end of the burst, but the kernel's count shows it.
             later = self._sample.received - self._burst_sample.received

@@ -190,7 +190,7 @@ class _Body(aiohttp.StreamReader):
         self._take(self._source.read_nowait(), False)
         return super().read_nowait(n)
 
-    def set_exception(self, exc: Any, *cause: Any) -> None:  # type: ignore[override]
+    def set_exception(self, exc: Any, *cause: Any) -> None:
         """How a response that is released or closed stops its reader."""
         self._exchange.closed()
         self._source.set_exception(exc, *cause)

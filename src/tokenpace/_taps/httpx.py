@@ -83,7 +83,7 @@ class _Trip:
 
     def __init__(self, scope: Scope, target: Target, original: Any, *, asynchronous: bool) -> None:
         self._scope, self._target, self._original, self._asynchronous = scope, target, original, asynchronous
-        self._library = _library(type(original))
+        self._library = _library(original.__class__)
         self._their_trace = original.extensions.get("trace")
         self.request = request = object.__new__(type(original))
         vars(request).update(vars(original))
@@ -260,7 +260,7 @@ class _AsyncReads(AsyncGenerator[bytes, None]):
     async def asend(self, value: None) -> bytes:
         return await self.__anext__()
 
-    async def athrow(self, *exception: Any) -> Any:  # type: ignore[override]
+    async def athrow(self, *exception: Any) -> Any:
         return await self._chunks.athrow(*exception)
 
     async def aclose(self) -> None:

@@ -45,6 +45,7 @@ def rewritten(change):
         pytest.param(TEXT.replace("\n", "\r\n").encode("utf-8-sig"), id="Notepad"),
         pytest.param(TEXT.replace("\n", "\r\n").encode("utf-16"), id="PowerShell"),
         pytest.param(("\n" + TEXT.replace("\n", "\n \n").rstrip()).encode(), id="blank lines"),
+        pytest.param(TEXT.replace("\n", ",\n").encode(), id="commas"),
         pytest.param(gzip.compress(TEXT.encode()), id="gzip"),
         pytest.param(rewritten(lambda r: {"tokenpace.throughput": None, names.OUTCOME: None} | r), id="nulls"),
         pytest.param(rewritten(lambda r: {k: str(v) if type(v) is float else v for k, v in r.items()}), id="quoted"),
@@ -101,12 +102,19 @@ def test_a_newer_format_is_refused(log, rest):
     assert "line 12: this is log format 2, and this tokenpace reads up to 1" in err
 
 
-@pytest.mark.parametrize(("content", "cause"), [("", "no calls in"), ("a,b\n1,2\n", "is not a call log")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [("", "no calls in"), ("a,b\n1,2\n", "is not a call log"), ("[\n{\n", "a JSON array")]
+)
 def test_a_file_with_no_calls_is_refused(log, content, cause):
     log.write_text(content)
     status, _, err = report(log)
     assert (status, len(err.splitlines())) == (2, 1)
     assert cause in err
+
+
+def test_two_spellings_of_an_accent_are_one_group(log):
+    write(log, [stream(model="caf\u00e9"), stream(model="cafe\u0301")])
+    assert [group["calls"] for group in document(log)["groups"]] == [2]
 
 
 def test_logs_add_up_and_a_file_named_twice_counts_once(log):

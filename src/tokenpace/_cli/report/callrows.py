@@ -1,6 +1,5 @@
 """The HTML report's list of calls. `callrows.js` pages, sorts and filters it."""
 
-import json
 from collections.abc import Sequence
 from math import isfinite
 from typing import Any
@@ -11,7 +10,7 @@ from ..._telemetry.rows import printable, why_no_speed
 from .. import page
 from . import sample
 from .findings import NONE, amount, timestamp
-from .lines import parse_time
+from .lines import as_record, parse_time
 
 # What to show, what to sort by, and what to say on hover.
 Cell = tuple[str, float | None, str]
@@ -42,7 +41,7 @@ def section(lines: Sequence[str], total: int) -> str:
             f" Listed: the newest {sample.NEWEST:,} of {total:,} calls and, of the older ones, up to {sample.FAILED:,}"
             f" failures and the {sample.SLOWEST:,} longest waits. The percentiles above cover every call."
         )
-    rows = [_row(json.loads(line)) for line in lines]
+    rows = [_row(as_record(line)) for line in lines]
     return f"""<h2>Calls</h2><p>{caption}</p>
 <div id="calls">
 <p><input type="search" placeholder="Filter" aria-label="Filter the calls">

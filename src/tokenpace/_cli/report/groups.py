@@ -1,6 +1,7 @@
 """What `--by` means, and splitting rows by it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -90,7 +91,8 @@ def split(rows: Rows, by: Sequence[Dimension]) -> dict[Key, Members]:
 def _text(value: Value) -> str | None:
     if isinstance(value, bool):
         return "true" if value else "false"
-    return None if value is None else str(value)
+    # An accent can be stored in two ways, which would make two groups that look the same.
+    return None if value is None else unicodedata.normalize("NFC", str(value))
 
 
 def _order(value: str | None) -> tuple[bool, str]:

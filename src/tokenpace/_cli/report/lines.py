@@ -71,8 +71,10 @@ class Parser:
 
     def _with_care(self, line: str) -> msgspec.Struct:
         """The slow way, for what other tools make of a log (nulls, NaN, numbers as text) and to name what is wrong."""
+        if line.strip() == "[" or line.startswith("[{"):
+            raise ValueError("starts a JSON array, which jq -c '.[]' turns into lines")
         try:
-            record = json.loads(line)
+            record = as_record(line)
         except (ValueError, RecursionError):
             raise ValueError("is not valid JSON") from None
         if not isinstance(record, dict):
@@ -94,6 +96,11 @@ class Parser:
             return msgspec.convert(record, self._type, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise ValueError(f"has a bad value ({str(error).replace('`$.', '`')[:200]})") from None
+
+
+def as_record(line: str) -> Any:
+    """A comma may follow the object, as it does in a line copied from an array."""
+    return json.loads(line.rstrip().removesuffix(","))
 
 
 def parse_time(value: object) -> datetime:

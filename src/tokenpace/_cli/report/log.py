@@ -1,6 +1,5 @@
 """Reads call logs into columns of numbers, which is what lets a million calls fit in a few hundred megabytes."""
 
-import json
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,19 @@ from numpy.typing import NDArray
 from ..._core import catalog, names
 from .. import textfiles
 from ..errors import UsageError
-from .lines import CALL, CALL_NUMBERS, IS_WARM_UP, OUTCOME, SESSION, SESSION_NUMBERS, TIME, NewerFormat, Parser, Value
+from .lines import (
+    CALL,
+    CALL_NUMBERS,
+    IS_WARM_UP,
+    OUTCOME,
+    SESSION,
+    SESSION_NUMBERS,
+    TIME,
+    NewerFormat,
+    Parser,
+    Value,
+    as_record,
+)
 from .sample import Sample
 
 Floats = NDArray[np.float64]
@@ -100,7 +111,7 @@ def read(
             if (code := columns.codes.get(kind)) is None:
                 code = columns.codes[kind] = len(columns.codes)
                 if code < 100:
-                    labels.update(key for key in json.loads(line) if "." not in key and key != names.LOG_TIME)
+                    labels.update(key for key in as_record(line) if "." not in key and key != names.LOG_TIME)
             columns.kind.append(code)
             columns.time.append(time)
             columns.numbers.fromlist(list(numbers))

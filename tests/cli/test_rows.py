@@ -59,3 +59,9 @@ def test_the_summary_counts_calls_without_a_rate_beside_the_median():
         "model  provider  calls  failed  cancelled  no rate  median speed  median to first",
         "gpt    openai        7       2          1        1      20 tok/s             4.3s",
     ]
+
+
+def test_later_rows_line_up_with_a_wide_one():
+    layout = rows.Layout()
+    wide, narrow = (layout.row(call_to(model), NOON) for model in ("a-model-with-a-long-name", "gpt"))
+    assert wide.index("125 tok/s") == narrow.index("125 tok/s")

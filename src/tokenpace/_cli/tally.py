@@ -40,6 +40,7 @@ class _Group:
 class Tally:
     def __init__(self, *savers: Saver) -> None:
         self._savers = savers
+        self._layout = rows.Layout()
         self._groups: defaultdict[tuple[str, str], _Group] = defaultdict(_Group)
 
     def add(self, record: Mapping[str, Any]) -> str | None:
@@ -52,7 +53,7 @@ class Tally:
         if key not in self._groups and len(self._groups) >= _MAX_GROUPS:
             key = "_other", "_other"
         self._groups[key].add(record)
-        return rows.row(record, datetime.fromisoformat(record[names.LOG_TIME].replace("Z", "+00:00")))
+        return self._layout.row(record, datetime.fromisoformat(record[names.LOG_TIME].replace("Z", "+00:00")))
 
     def summary(self) -> str:
         """A table with a line for each model and provider; empty if there was no call."""

@@ -40,23 +40,35 @@ def why_no_speed(call: Mapping[str, Any]) -> str:
     return names.WITHHELD_REASONS.get(reason, _name(reason))
 
 
+class Layout:
+    """A column widens to fit what it has shown, so that later rows line up."""
+
+    def __init__(self) -> None:
+        self._widths = [14, 9, 32]
+
+    def row(self, call: Mapping[str, Any], started: datetime) -> str:
+        """`call` holds the attributes of a call's span."""
+        cells = (model(call), provider(call), _usage(call))
+        self._widths = [max(width, min(len(cell), 36)) for width, cell in zip(self._widths, cells, strict=True)]
+        pace = " \N{MIDDLE DOT} ".join(_pace(call))
+        return "  ".join((f"{started.astimezone():%H:%M:%S}", *map(str.ljust, cells, self._widths), pace))
+
+
 def row(call: Mapping[str, Any], started: datetime) -> str:
-    """`call` holds the attributes of a call's span."""
-    tokens_in = _tokens(call, names.INPUT_TOKENS, "in", names.CACHED_TOKENS, "cached")
-    tokens_out = _tokens(call, names.OUTPUT_TOKENS, "out", names.REASONING_TOKENS, "reasoning")
-    columns = (
-        f"{started.astimezone():%H:%M:%S}",
-        f"{model(call):<16}",
-        f"{provider(call):<10}",
-        f"{f'{tokens_in}, {tokens_out}':<32}",
-        " \N{MIDDLE DOT} ".join(_pace(call)),
-    )
-    return printable("  ".join(columns))
+    return Layout().row(call, started)
 
 
 def _name(value: object) -> str:
     text = str(value)
     return printable(text if len(text) <= 80 else f"{text[:79]}\N{HORIZONTAL ELLIPSIS}")
+
+
+def _usage(call: Mapping[str, Any]) -> str:
+    if names.INPUT_TOKENS not in call and names.OUTPUT_TOKENS not in call:
+        return "no token counts"
+    tokens_in = _tokens(call, names.INPUT_TOKENS, "in", names.CACHED_TOKENS, "cached")
+    tokens_out = _tokens(call, names.OUTPUT_TOKENS, "out", names.REASONING_TOKENS, "reasoning")
+    return f"{tokens_in}, {tokens_out}"
 
 
 def _tokens(call: Mapping[str, Any], total: str, direction: str, part: str, kind: str) -> str:

@@ -134,6 +134,23 @@ def _gemini(tokens, input_tokens, word):
     return [], event(word), [last], whole
 
 
+def _interactions(tokens, input_tokens, word):
+    begun = {"id": "i1", "object": "interaction", "model": "m-2026", "status": "in_progress"}
+    done = {
+        **begun,
+        "status": "completed",
+        "usage": {"total_input_tokens": input_tokens, "total_output_tokens": tokens},
+    }
+    opening = [
+        {"event_type": "interaction.created", "interaction": begun},
+        {"event_type": "step.start", "index": 0, "step": {"type": "model_output"}},
+    ]
+    token = {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": word}}
+    closing = [{"event_type": "step.stop", "index": 0}, {"event_type": "interaction.completed", "interaction": done}]
+    steps = [{"type": "model_output", "content": [{"type": "text", "text": word * tokens}]}]
+    return opening, token, closing, {**done, "steps": steps}
+
+
 def _ollama(tokens, input_tokens, word, generate=False):
     def event(text, **more):
         content = {"response": text} if generate else {"message": {"role": "assistant", "content": text}}
@@ -256,6 +273,14 @@ FORMATS = {
     ),
     "gemini": _gemini_format(SSE, lambda value: b"data: " + dumps(value) + b"\r\n\r\n", sse(_GEMINI_ERROR)),
     "gemini-array": _gemini_format("application/json", _array_element, _array_element(_GEMINI_ERROR), first=[b"["]),
+    "gemini-interactions": _format(
+        "/v1beta/interactions",
+        {"model": "m", "stream": True, "input": "Hi"},
+        SSE,
+        _interactions,
+        lambda value: sse(value, value["event_type"]),
+        sse({"event_type": "error", "error": {"code": "server_error", "message": "no"}}, "error"),
+    ),
     "ollama-chat": _format("/api/chat", _CHAT, _NDJSON, _ollama, line, line({"error": "no"})),
     "ollama-generate": _format("/api/generate", _PROMPT, _NDJSON, _ollama_generate, line, line({"error": "no"})),
     "cohere-v1": _format("/v1/chat", _MESSAGE, "application/stream+json", _cohere_v1, line, line(_COHERE_V1_ERROR)),

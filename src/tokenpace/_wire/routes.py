@@ -49,6 +49,7 @@ ROUTES = (
     Route("anthropic", ":rawPredict", ":streamRawPredict", within="/publishers/anthropic/"),
     Route("openai_chat", ":rawPredict", ":streamRawPredict"),
     Route("gemini", ":generateContent", ":streamGenerateContent"),
+    Route("gemini_interactions", "/interactions"),
     Route("ollama", "/api/chat", "/api/generate"),
     Route("cohere_v1", "/v1/chat", "/v1/generate"),
     Route("cohere_v2", "/v2/chat"),

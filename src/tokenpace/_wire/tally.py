@@ -1,6 +1,7 @@
 """The one place where a `Reply` changes. A format says what it saw; the rules that hold for all of them are here.
 
 - The last count reported wins, and a report that leaves a count out does not erase it.
+- A count of zero for something that we saw arrive means "not counted".
 - The first error with a code wins: what follows is its consequence.
 - Reasoning is hidden if it was sent as a summary, sent in a form that cannot be read, or billed and never sent.
 """
@@ -51,14 +52,15 @@ class Tally:
         if not self.reply.first_answer:
             for content in contents:
                 if content and isinstance(content, str):
-                    self.reply.first_token = self.reply.first_answer = self.milestone = True
+                    self._first_token()
+                    self.reply.first_answer = True
 
     def reasoning(self, content: object, *, summary: bool = False) -> None:
         if not (content and isinstance(content, str)):
             return
         reply = self.reply
         if not reply.first_token:
-            reply.first_token = self.milestone = True
+            self._first_token()
         if not self._thought:
             self._thought = True
             summary = summary or bool(_SUMMARISES.search(f"{self.request.model}/{reply.model}"))
@@ -85,11 +87,10 @@ class Tally:
         reply = self.reply
         if input is not None:
             reply.input_tokens = input
-        if output is not None:
+        if output or (output == 0 and not reply.first_token):
             reply.output_tokens = output
         if cached is not None:
             reply.cached_tokens = cached
-        # A zero beside reasoning that we saw means "not counted", and would pass all of it off as answer.
         if reasoning or (reasoning == 0 and not self._thought):
             reply.reasoning_tokens = reasoning
             self._judge_reasoning()
@@ -150,6 +151,10 @@ class Tally:
         if self.reply.error in (None, OTHER):
             self.reply.error = _error_code(mapping(error))
         self.milestone = True
+
+    def _first_token(self) -> None:
+        self.reply.first_token = self.milestone = True
+        self.reply.output_tokens = self.reply.output_tokens or None
 
     def _judge_reasoning(self) -> None:
         reply = self.reply

@@ -51,7 +51,7 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         openai_chat.frame(tally, "", payload)
     elif "type" in payload or "completion" in payload:
         anthropic.frame(tally, "", payload)
-    elif "event_type" in payload or "is_finished" in payload:
+    elif "event_type" in payload or ("is_finished" in payload and "generations" not in payload):
         cohere_v1.frame(tally, "", payload)
     elif not _plain_completion(tally, payload):
         for key in _NOVA_EVENTS:

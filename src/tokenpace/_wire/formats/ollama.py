@@ -29,7 +29,11 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         tally.answer(mapping(call.get("function")).get("name"))
     if payload.get("done") is True:
         tally.finish(payload.get("done_reason"))
-        tally.usage(count(payload.get("prompt_eval_count")), count(payload.get("eval_count")))
+        tally.usage(
+            count(payload.get("prompt_eval_count")),
+            count(payload.get("eval_count")),
+            count(payload.get("prompt_eval_cached_count")),
+        )
         tally.timings(
             load=seconds(payload.get("load_duration"), _NANOSECONDS),
             prefill=seconds(payload.get("prompt_eval_duration"), _NANOSECONDS),

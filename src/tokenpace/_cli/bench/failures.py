@@ -1,0 +1,116 @@
+"""Fails the calls that look fine but measured the wrong thing, and says in one line why a call failed."""
+
+import json
+import os
+import ssl
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from ..._core import catalog, names
+from .plan import Target
+
+TRUNCATED = "truncated_input"
+TIMEOUT = "timeout"
+UNREADABLE = "unreadable_reply"
+
+_LEAST_SHARE = 0.8
+_WRONG_TARGET = {"401", "403", "404", "405", "ConnectError", "ConnectTimeout", "ProxyError", UNREADABLE}
+
+
+def check(record: dict[str, Any], fewest_tokens: int) -> None:
+    counted = record.get(names.INPUT_TOKENS)
+    if record.get(names.WITHHELD) == "unreadable":
+        fail(record, UNREADABLE)
+    elif counted and counted < _LEAST_SHARE * fewest_tokens:
+        fail(record, TRUNCATED)
+
+
+def fail(record: dict[str, Any], cause: str) -> None:
+    """The figures go, so that nothing can take them for those of the planned workload."""
+    for name in (names.WITHHELD, *(figure.name for figure in catalog.FIGURES.values())):
+        record.pop(name, None)
+    record.update({names.OUTCOME: "error", names.ERROR_TYPE: cause})
+
+
+def means_wrong_target(record: Mapping[str, Any]) -> bool:
+    """Whether, from a target that has yet to answer, this points to a bad URL, key or model."""
+    cause = str(record.get(names.ERROR_TYPE))
+    if cause == "incomplete_stream":  # With no token at all, as when the URL is that of a web page.
+        return catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name not in record
+    return cause in _WRONG_TARGET or (cause.isdigit() and cause.startswith("3"))
+
+
+def may_pass(record: Mapping[str, Any]) -> bool:
+    """Whether the server may only have been busy."""
+    cause = str(record.get(names.ERROR_TYPE))
+    return cause == "429" or (cause.isdigit() and cause.startswith("5"))
+
+
+def explain(
+    record: Mapping[str, Any], target: Target, fewest_tokens: int, status: int, reply: bytes, error: Exception | None
+) -> str:
+    cause = record.get(names.ERROR_TYPE)
+    if cause == TRUNCATED:
+        return _truncation(target, record[names.INPUT_TOKENS], fewest_tokens)
+    if cause == TIMEOUT:
+        return "the reply did not end within the timeout"
+    if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)):
+        return f"cannot connect to {target.endpoint}: {_root_cause(error)}"
+    if error is not None:
+        return f"the connection to {target.endpoint} broke ({type(error).__name__})"
+    if status >= 300:
+        return f"{target.endpoint} answered {status}{_quotation(reply, target)}{_advice(status, target)}"
+    if cause in (UNREADABLE, "incomplete_stream"):
+        return f"the reply from {target.endpoint} is not a whole stream of the {target.api} API"
+    return f"the server reported {cause} in its reply"
+
+
+def _truncation(target: Target, counted: int, fewest_tokens: int) -> str:
+    remedy = (
+        f"raise it with the extra field options.num_ctx, to {2 ** (fewest_tokens * 3 // 2).bit_length()} or so"
+        if target.api == "ollama"
+        else "raise it on the server (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+    )
+    return (
+        f"the server counted {counted:,} input tokens of {fewest_tokens:,} or more that were sent, "
+        f"so it probably cut the prompt to its context size; {remedy}"
+    )
+
+
+def _root_cause(error: BaseException) -> str:
+    for _ in range(10):
+        error = error.__cause__ or error.__context__ or error
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
+    return "timed out" if isinstance(error, TimeoutError) or not isinstance(error, Exception) else str(error)
+
+
+def _quotation(reply: bytes, target: Target) -> str:
+    try:
+        said = json.loads(reply)
+    except (ValueError, RecursionError):
+        return ""
+    for key in ("error", "message", "detail"):
+        said = said.get(key, said) if isinstance(said, dict) else said
+    if not isinstance(said, str):
+        return ""
+    # Servers repeat the key that they refuse.
+    for secret in (target.key, *httpx.URL(target.url).params.values()):
+        if secret and (secret is target.key or len(secret) > 10):
+            said = said.replace(secret, "***")
+    said = " ".join(said.split())
+    return f' "{said[:200]}{"..." * (len(said) > 200)}"'
+
+
+def _advice(status: int, target: Target) -> str:
+    if status in (401, 403):
+        if target.key_env:
+            return f"; check the key in {target.key_env}"
+        return "; no key was sent, so name the variable that holds one with --key-env, or key_env in a plan"
+    if status in (404, 405):
+        return "; check the base URL, the API and the model"
+    return "; redirects are not followed, so give the final URL" if status < 400 else ""

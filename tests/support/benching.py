@@ -1,0 +1,36 @@
+"""Runs `tokenpace bench` and reads what it printed and saved."""
+
+import re
+import statistics
+from typing import NamedTuple
+
+from support.commands import TOKENPACE, finish, saved
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+    log: list[dict]
+
+    @property
+    def measured(self):
+        return [call for call in self.log if not call.get("tokenpace.bench.warmup")]
+
+    def median(self, figure):
+        name = f"tokenpace.{figure}"
+        return statistics.median(call[name] for call in self.measured if name in call)
+
+    def cell(self, column, load="1 user"):
+        """The first number under a heading, in the row of a load."""
+        lines = [re.split(r"\s{2,}", line.strip()) for line in self.out.splitlines()]
+        start = next(index for index, cells in enumerate(lines) if column in cells)
+        row = next(cells for cells in lines[start:] if load in cells)
+        number = re.match(r"[\d,.]+", row[lines[start].index(column)])
+        return number and float(number[0].replace(",", ""))
+
+
+def bench(log, *arguments, timeout=120, **variables):
+    done = finish(*TOKENPACE, "bench", *arguments, "--save", log, timeout=timeout, **variables)
+    assert "Traceback" not in done.stderr, done.stderr
+    return Run(done.returncode, done.stdout, done.stderr, saved(log))

@@ -22,7 +22,7 @@ def llama_url(tmp_path_factory):
     port = free_port()
     command = [CACHE / "llama.cpp/bin/llama-server", "--model", MODEL_FILE, "--alias", "smol"]
     command += f"--host 127.0.0.1 --port {port} --threads 1 --threads-batch 1 --ctx-size 4096 --parallel 1".split()
-    command += ["--no-cache-prompt", "--cache-ram", "0", "--offline"]
+    command += ["--no-cache-prompt", "--cache-ram", "0", "--offline", "--metrics"]
     variables = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     with serving(command, variables, port, tmp_path_factory.mktemp("llama")) as url:
         yield url

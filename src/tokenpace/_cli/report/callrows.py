@@ -6,7 +6,8 @@ from typing import Any
 
 from ..._core import catalog, names
 from ..._core.catalog import Figure
-from ..._telemetry.rows import printable, why_no_speed
+from ..._core.figures import PREFILL_FROM
+from ..._telemetry.rows import model, printable, provider, why_no_speed
 from .. import page
 from . import sample
 from .findings import NONE, amount, timestamp
@@ -54,9 +55,6 @@ def section(lines: Sequence[str], total: int) -> str:
 def _row(record: dict[str, Any]) -> list[Cell]:
     call = {key: value for key, value in record.items() if value is not None}
     started = parse_time(call[names.LOG_TIME]).timestamp()
-    provider = str(call.get(names.PROVIDER, NONE))
-    if names.SERVED_BY in call:
-        provider += f" via {call[names.SERVED_BY]}"
     outcome = call[names.OUTCOME] + (f" {call[names.ERROR_TYPE]}" if names.ERROR_TYPE in call else "")
     attempts = _number(call, names.ATTEMPTS) or 1
     others = {key: f"{key}={value}" for key, value in call.items() if key not in _KNOWN}
@@ -66,8 +64,8 @@ def _row(record: dict[str, Any]) -> list[Cell]:
     unknown = "; ".join(text for key, text in others.items() if "." in key)
     cells: list[Cell] = [
         (timestamp(started)[:19].replace("T", " "), started, ""),
-        (str(call.get(names.MODEL, NONE)), None, ""),
-        (provider, None, ""),
+        (model(call), None, ""),
+        (provider(call), None, ""),
         (outcome, None, f"{attempts:.0f} attempts" if attempts > 1 else ""),
         (" ".join(labels) or (NONE if unknown else ""), None, unknown),
         _tokens(call, names.INPUT_TOKENS, names.CACHED_TOKENS, "cached", "fresh"),
@@ -123,8 +121,8 @@ def _figure(call: dict[str, Any], figure: Figure) -> Cell:
 
 def _why_absent(call: dict[str, Any], figure: Figure) -> str:
     size = _number(call, names.INPUT_TOKENS)
-    if figure is catalog.PREFILL_SPEED and size is not None and size < 16_000:
-        return "under 16,000 input tokens, the wait is mostly queue and round trip"
+    if figure is catalog.PREFILL_SPEED and size is not None and size < PREFILL_FROM:
+        return f"under {PREFILL_FROM:,} input tokens, the wait is mostly queue and round trip"
     if call[names.OUTCOME] != "ok" or names.WITHHELD in call:
         return why_no_speed(call)
     if figure is catalog.DECODE_SPEED and call.get(names.REASONING) == "hidden":

@@ -31,9 +31,8 @@ def overview(findings: Findings) -> list[Table]:
     calls = findings.calls
     if not calls.groups:
         return []
-    measured = [figure for figure in _RANKED_BY if any(figure in group.spreads for group in calls.groups)]
-    ranked = [figure for figure in measured if any(_rank(group, figure) != NONE for group in calls.groups)]
-    lead = (ranked or measured or _RANKED_BY)[0]
+    ranked = [figure for figure in _RANKED_BY if any(_rank(group, figure) != NONE for group in calls.groups)]
+    lead = (ranked or _RANKED_BY)[0]
     columns = {
         "first token": (catalog.TIME_TO_FIRST_TOKEN, 50),
         "P95": (catalog.TIME_TO_FIRST_TOKEN, 95),
@@ -41,7 +40,11 @@ def overview(findings: Findings) -> list[Table]:
         "P05": (catalog.DECODE_SPEED, 5),
         "throughput": (catalog.THROUGHPUT, 50),
     }
-    columns = {header: column for header, column in columns.items() if column[0] in measured}
+    columns = {
+        header: column
+        for header, column in columns.items()
+        if any(_point(group, *column) != NONE for group in calls.groups)
+    }
     rows = [
         [
             _rank(group, lead),
@@ -51,9 +54,9 @@ def overview(findings: Findings) -> list[Table]:
         ]
         for group in calls.ranking(lead)
     ]
-    caption = f"Medians and slow tails, ranked by {lead.title.lower()}."
+    caption = f"Medians and slow tails, ranked by {lead.title.lower()}." if ranked else "No group is ranked."
     if any(not spread.percentiles for group in calls.groups for spread in group.spreads.values()):
-        caption += f" Under {findings.min_calls:,} values (--min-calls) there is a range and no rank."
+        caption += f" Under {findings.min_calls:,} values (--min-calls), a figure is shown as a range."
     headers = ["#", *_by(calls), "calls", "errors", "cancelled", "withheld", *columns]
     return [Table("Ranking", caption, headers, rows, 1 + len(calls.by))]
 

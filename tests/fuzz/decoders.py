@@ -1,0 +1,119 @@
+"""Fuzzes the routes, framings and formats: `python tests/fuzz/decoders.py [SECONDS] [libFuzzer flags]`.
+
+Needs atheris. An input that fails is saved under ~/.cache/tokenpace/fuzz; its path in place of SECONDS replays it.
+"""
+
+import base64
+import contextlib
+import json
+import os
+import random
+import re
+import sys
+from pathlib import Path
+
+import atheris
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+with atheris.instrument_imports(include=["tokenpace"]):
+    from support.decoding import decode, in_pieces
+    from support.formats import FORMATS, SSE, aws, chunk, dumps, line, sse
+
+    from tokenpace._wire.asking import with_usage
+    from tokenpace._wire.compression import inflater
+    from tokenpace._wire.framing import AwsEventStream
+    from tokenpace._wire.routes import ROUTES, match
+
+    MODULES = [sys.modules[route.format.frame.__module__] for route in ROUTES]
+
+KINDS = list(FORMATS.values())
+HOME = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "tokenpace" / "fuzz"
+# Changing bytes rarely leaves valid JSON, so half of the inputs build JSON from the words that the formats look for.
+WORDS = sorted({word for module in MODULES for word in re.findall(r'"([\w.-]+)"', Path(module.__file__).read_text())})
+LEAVES = [None, True, False, 0, 1, -1, 7, 2.5, 1e308, 10**40, "", "a", "[DONE]", [], {}]
+
+
+def scrambled(value, chance):
+    """`value`, with a few of its parts replaced and a few added."""
+    if chance.random() < 0.08:
+        value = chance.choice([chance.choice(LEAVES), chance.choice(WORDS), [value], {chance.choice(WORDS): value}])
+    if isinstance(value, list):
+        return [scrambled(item, chance) for item in value]
+    if isinstance(value, dict):
+        extra = {chance.choice(WORDS): chance.choice([*LEAVES, value]) for _ in range(chance.randrange(3))}
+        return {key: scrambled(item, chance) for key, item in value.items()} | extra
+    return value
+
+
+def scrambled_frame(format, frame, chance):
+    name = ""
+    if frame.startswith(b"\0"):
+        name, frame = AwsEventStream().open(frame)
+    if b"{" not in frame:
+        return frame
+    payload = json.loads(frame[frame.index(b"{") : frame.rindex(b"}") + 1])
+    if name == "chunk":
+        return chunk(scrambled(json.loads(base64.b64decode(payload["bytes"])), chance))
+    payload = scrambled(payload, chance)
+    return aws(name, payload) if name else sse(payload) if format.content_type == SSE else line(payload)
+
+
+def check_reply(format, body, size, hide_usage):
+    whole, split = (
+        decode(reads, format.path, format.body, format.content_type, hide_usage)
+        for reads in ([body], in_pieces(body, size))
+    )
+    assert whole.result == split.result
+    assert whole.forwarded == body or (hide_usage and len(whole.forwarded) < len(body))
+    assert all(count is None or (type(count) is int and count >= 0) for count in whole.counts)
+    reply = whole.reply
+    for text in (reply.model, reply.id, reply.served_by, reply.error, *reply.finish_reasons):
+        assert text is None or (0 < len(text) <= 256 and text.isprintable())
+
+
+def check_request(format, body):
+    match(format.path).describe(format.path, body)
+    with_usage(body)
+    for encoding in ("gzip", "deflate"):
+        with contextlib.suppress(ValueError):
+            inflater(encoding)(body)
+
+
+def one_input(data):
+    if len(data) < 3:
+        return
+    format, size, mode, body = KINDS[data[0] % len(KINDS)], data[1] + 1, data[2], data[3:]
+    if mode & 2:
+        chance = random.Random(data)
+        check_request(format, dumps(scrambled(format.body, chance)))
+        check_reply(format, dumps(scrambled(json.loads(format.whole(2, 9)[2]), chance)), size, False)
+        body = b"".join(scrambled_frame(format, frame, chance) for part in format.frames(3, 9) for frame in part)
+    else:
+        check_request(format, body)
+    check_reply(format, body, size, bool(mode & 1))
+
+
+def write_seeds(corpus):
+    corpus.mkdir(parents=True, exist_ok=True)
+    for index, format in enumerate(KINDS):
+        opening, tokens, closing = format.frames(3, 9)
+        endings = [b"".join(opening + tokens + last) for last in (closing, [format.error_frame])]
+        for number, body in enumerate([*endings, format.whole(3, 9)[2], dumps(format.body)]):
+            (corpus / f"seed-{index}-{number}").write_bytes(bytes([index, 6, 1]) + body)
+        (corpus / f"seed-{index}-scrambled").write_bytes(bytes([index, 99, 3, 0]))
+
+
+def main():
+    first, *flags = sys.argv[1:] or ["60"]
+    if first.isdigit():
+        write_seeds(HOME / "corpus")
+        flags += [f"-max_total_time={first}", "-timeout=20", f"-artifact_prefix={HOME}/", str(HOME / "corpus")]
+    else:
+        flags.append(first)
+    atheris.Setup([sys.argv[0], *flags], one_input)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

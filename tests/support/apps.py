@@ -1,12 +1,14 @@
 """Small apps, one for each way to HTTP. Each posts a request, reads the reply at its own pace and returns the body."""
 
 import asyncio
+import ssl
 import time
 
 import pytest
 
 CHAT_PATH = "/v1/chat/completions"
 CHAT = {"model": "tiny", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
+_TLS = ssl.create_default_context()  # Once, as each client would otherwise spend tens of milliseconds on its own.
 
 
 def quick(index):
@@ -58,11 +60,14 @@ async def drain_async(pieces, pace, sleep=asyncio.sleep):
 
 def _httpx(name):
     def read(url, body=CHAT, pace=quick):
-        with pytest.importorskip(name).stream("POST", url, json=body) as response:
+        with pytest.importorskip(name).stream("POST", url, json=body, verify=_TLS) as response:
             return b"".join(drain(response.iter_bytes(), pace))
 
     async def read_async(url, body=CHAT, pace=quick):
-        async with pytest.importorskip(name).AsyncClient() as client, client.stream("POST", url, json=body) as response:
+        async with (
+            pytest.importorskip(name).AsyncClient(verify=_TLS) as client,
+            client.stream("POST", url, json=body) as response,
+        ):
             return b"".join(await drain_async(response.aiter_bytes(), pace))
 
     return {name: read, f"{name}-async": read_async}

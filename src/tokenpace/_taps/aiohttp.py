@@ -40,7 +40,7 @@ async def request(wrapped: Method, session: Any, args: Args, kwargs: Keywords) -
                 if not exchange.wants_original(status):
                     raise
             else:
-                if not _receive(response, exchange, kwargs.get("auto_decompress"), session):
+                if not _receive(response, exchange, session, kwargs):
                     return response
                 response.release()
             finally:
@@ -110,7 +110,13 @@ def _identify(scope: Scope, route: Route, session: Any, url: Any, kwargs: Keywor
     body = kwargs.get("data") if kwargs.get("json") is None else kwargs["json"]
     if isinstance(body, dict) and body is not kwargs.get("json"):
         return None  # A form.
-    return identify(scope, route, url.host, url.port, url.raw_path, body, headers, session.json_serialize)
+    target = identify(scope, route, url.host, url.port, url.raw_path, body, headers, session.json_serialize)
+    # No frame can be taken out of a body that the app expects to get compressed.
+    return target if not target or _decompresses(session, kwargs) else target._replace(changed_body=None)
+
+
+def _decompresses(session: Any, kwargs: Keywords) -> bool:
+    return bool(session.auto_decompress if kwargs.get("auto_decompress") is None else kwargs["auto_decompress"])
 
 
 @guarded
@@ -125,11 +131,10 @@ def _changed(kwargs: Keywords, target: Target) -> Keywords | None:
 
 
 @guarded
-def _receive(response: Any, exchange: "Exchange", decompress: bool | None, session: Any) -> bool:
+def _receive(response: Any, exchange: "Exchange", session: Any, kwargs: Keywords) -> bool:
     """Taps the response. Returns whether to discard it and send the app's own request."""
     headers = response.headers
-    decompressed = session.auto_decompress if decompress is None else decompress
-    encoding = "" if decompressed else headers.get("content-encoding", "")
+    encoding = "" if _decompresses(session, kwargs) else headers.get("content-encoding", "")
     if not exchange.responded(response.status, headers.get("content-type", ""), encoding):
         return exchange.wants_original(response.status)
     if isinstance(response.content, aiohttp.StreamReader) and getattr(response, "_body", None) is None:

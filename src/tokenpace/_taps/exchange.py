@@ -26,6 +26,8 @@ class Exchange:
     is_shared: Callable[[], bool] | None = None
     """For HTTP/2: says whether the connection has carried another stream alongside this one."""
     has_response = False
+    edits = False
+    """`read` may return fewer bytes than it was given."""
     inflates = False
     """`read` returns the body decompressed, so the tap must drop the header that says otherwise."""
 
@@ -82,7 +84,7 @@ class Exchange:
         if not 200 <= status < 300:
             self._conclude(now, error=str(status))
             return False
-        asked = target.changed_body is not None
+        asked = self.edits = target.changed_body is not None
         if asked or target.fallback:
             (usage.accepted if asked else usage.refused)(target.key)
         self._attempt.streamed = target.request.stream

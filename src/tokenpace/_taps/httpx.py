@@ -74,7 +74,9 @@ def _route(request: Any) -> Route | None:
 def _identify(scope: Scope, route: Route, request: Any) -> Target | None:
     url = request.url
     port = url.port or (443 if url.scheme == "https" else 80)
-    body = vars(request).get("_content")  # A body that is streamed cannot be looked at without using it up.
+    if not isinstance(request.stream, _library(request.__class__).ByteStream):
+        return None  # Looking at a body that is streamed would use it up.
+    body = b"".join(request.stream)
     return identify(scope, route, url.host, port, url.raw_path.decode("latin-1"), body, request.headers)
 
 

@@ -6,7 +6,9 @@ beneath it, at the file that http.client reads the socket through.
 
 import io
 from collections.abc import Callable
+from http.client import IncompleteRead
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from .._guard import guarded
 from .._wire.routes import Route
@@ -70,8 +72,6 @@ def _place(pool: Any, url: str) -> tuple[str, int]:
     """Through a forward proxy, the pool is the proxy's and the URL is whole."""
     if url.startswith("/"):
         return pool.host, pool.port or (443 if pool.scheme == "https" else 80)
-    from urllib.parse import urlsplit
-
     parts = urlsplit(url)
     return parts.hostname or pool.host, parts.port or (443 if parts.scheme == "https" else 80)
 
@@ -150,18 +150,23 @@ class _ResponseFactory:
 @guarded
 def _receive(response: Any, exchange: "Exchange") -> None:
     headers = response.headers
-    if exchange.responded(response.status, headers.get("content-type", ""), headers.get("content-encoding", "")):
-        response.fp = io.BufferedReader(_Body(response.fp, exchange, response.chunked, response.length))
+    if not exchange.responded(response.status, headers.get("content-type", ""), headers.get("content-encoding", "")):
+        return
+    response.fp = io.BufferedReader(_Body(response.fp, exchange, response.chunked, response.length))
+    if exchange.edits:
+        response.length = None
+        del headers["content-length"]
+    if exchange.inflates:
+        del headers["content-encoding"]
 
 
 class _Body(io.RawIOBase):
     """Passes the wire's bytes on, an HTTP chunk at a time. What is malformed is left for urllib3 to complain of."""
 
     def __init__(self, source: Any, exchange: "Exchange", chunked: bool, length: int | None) -> None:
-        self._source, self._exchange = source, exchange
-        self._next = self._chunk if chunked else self._piece
-        self._length, self._owed = length, 0
+        self._source, self._exchange, self._chunked, self._left = source, exchange, chunked, length
         self._ready = memoryview(b"")
+        self._over = False
 
     def readable(self) -> bool:
         return True
@@ -171,34 +176,29 @@ class _Body(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            while not self._ready:
+            while not (self._ready or self._over):
                 self._exchange.reading()
-                if (data := self._next()) == b"":
-                    return 0
-                self._ready = memoryview(data or b"")
+                self._ready = memoryview(self._chunk() if self._chunked else self._piece())
         except BaseException as error:
             self._exchange.closed(error)
             raise
+        if not self._ready:
+            return int(self._source.readinto1(buffer)) if self._chunked else 0  # Trailers.
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
 
-    # Each of these returns None for nothing yet, and no bytes at the end.
-
-    def _piece(self) -> bytes | None:
-        data = self._source.read1(_PIECE if self._length is None else min(self._length, _PIECE))
+    def _piece(self) -> bytes:
+        data = self._source.read1(_PIECE if self._left is None else min(self._left, _PIECE))
+        if self._left:
+            if not data and self._exchange.edits:  # urllib3 no longer knows the length, so it cannot notice.
+                raise IncompleteRead(b"", self._left)
+            self._left -= len(data)
         passed = (self._exchange.read(data) or b"") if data else b""
-        if self._length is not None:
-            self._length -= len(data)
-            self._owed += len(data) - len(passed)
-        if data and self._length != 0:
-            return passed or None
-        self._next = self._rest
-        passed += held if (held := self._exchange.exhausted()) else b""
-        # The length has been promised, so blank lines take the place of a frame that was removed.
-        return passed + b"\n" * (self._owed - len(held or b""))
+        self._over = not data or self._left == 0
+        return passed + (self._exchange.exhausted() or b"") if self._over else passed
 
-    def _chunk(self) -> bytes | None:
+    def _chunk(self) -> bytes:
         head: bytes = self._source.readline(_PIECE)
         try:
             size = int(head.partition(b";")[0], 16)
@@ -206,14 +206,11 @@ class _Body(io.RawIOBase):
             size = -1
         body: bytes = self._source.read(size + 2) if size > 0 else b""
         if size <= 0 or len(body) < size + 2:
-            self._next = self._rest
-            held = self._exchange.exhausted() if size == 0 else self._exchange.closed(_broken())
+            self._over = True
+            held = self._exchange.exhausted() if size == 0 else self._exchange.closed(IncompleteRead(b""))
             return _framed(held) + head + body
         passed = self._exchange.read(data := body[:size])
-        return head + body if passed is data else _framed(passed) or None
-
-    def _rest(self) -> bytes:
-        return bytes(self._source.read1(_PIECE))
+        return head + body if passed is data else _framed(passed)
 
     def close(self) -> None:
         self._exchange.closed()
@@ -226,9 +223,3 @@ class _Body(io.RawIOBase):
 
 def _framed(data: bytes | None) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
-
-
-def _broken() -> Exception:
-    from urllib3.exceptions import ProtocolError
-
-    return ProtocolError()

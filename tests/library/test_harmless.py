@@ -1,0 +1,246 @@
+"""The app sees what it would see without tokenpace, and each call ends in one record."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import json
+import threading
+
+import pytest
+from opentelemetry import context, trace
+from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, openai_client, post, sync_and_async
+from support.provider import Frame, Reply, chat, chunk, document, event, refusal
+
+import tokenpace
+
+
+def instant(**options):
+    return chat(first=0, lasting=0, tokens=5, **options)
+
+
+def outcome_of(app):
+    try:
+        return app()
+    except Exception as error:
+        return type(error), str(error)
+
+
+@every_client
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        pytest.param(instant(), "ok", id="whole"),
+        pytest.param(instant(gzip=True), "ok", id="compressed though asked not to be"),
+        pytest.param(refusal(503), "error", id="refused"),
+        pytest.param(Reply(instant().frames[:3], ending="reset"), "error", id="reset"),
+        pytest.param(Reply(instant().frames[:3], ending="cut"), "error", id="cut"),
+        pytest.param(Reply([*instant().frames[:3], Frame(0, b'data: {"cho')]), "error", id="stops in a frame"),
+        pytest.param(instant(headers={"content-encoding": "lzw"}), "ok", id="unknown encoding"),
+        pytest.param(document(b"<html>Sign in</html>"), "ok", id="not an LLM's reply"),
+    ],
+)
+def test_the_app_gets_the_same_bytes_or_the_same_exception(provider, backend, client, reply, outcome):
+    url = provider.play(reply).url + CHAT_PATH
+    without = outcome_of(lambda: post(client, url))
+    backend.instrument(request_usage="content-encoding" not in reply.headers)
+    assert outcome_of(lambda: post(client, url)) == without
+    assert backend.call()["outcome"] == outcome and backend.total("active_calls") == 0
+
+
+def aiohttp_reads(url, read):
+    async def app():
+        async with pytest.importorskip("aiohttp").ClientSession() as session, session.post(url, json=CHAT) as response:
+            return await read(response)
+
+    return asyncio.run(app())
+
+
+async def by_lines(response):
+    return [line async for line in response.content]
+
+
+async def by_chunks(response):
+    return [data async for data, _ in response.content.iter_chunks() if data]
+
+
+async def by_sevens(response):
+    return b"".join([data async for data in response.content.iter_chunked(7)])
+
+
+async def until_eof(response):
+    lines = []
+    while not response.content.at_eof():
+        lines.append(await response.content.readuntil(b"\n\n"))
+    return [line for line in lines if line]
+
+
+async def without_waiting(response):
+    await response.content.wait_eof()
+    return response.content.read_nowait()
+
+
+async def as_text(response):
+    return await response.text()
+
+
+@pytest.mark.parametrize("read", [by_lines, by_chunks, by_sevens, until_eof, without_waiting, as_text])
+def test_every_way_to_read_from_aiohttp(provider, backend, read):
+    url = provider.play(instant()).url + CHAT_PATH
+    without = aiohttp_reads(url, read)
+    backend.instrument()
+    assert aiohttp_reads(url, read) == without
+    assert backend.call()["usage.output_tokens"] == 5
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda response: list(response.stream()),
+        lambda response: list(response.read_chunked(9)),
+        lambda response: [response.read(100), response.read()],
+        list,
+    ],
+    ids=["stream", "chunks", "read", "lines"],
+)
+def test_every_way_to_read_from_urllib3(provider, backend, read):
+    pools, url = pytest.importorskip("urllib3").PoolManager(), provider.play(instant()).url + CHAT_PATH
+
+    def app():
+        return read(pools.request("POST", url, body=json.dumps(CHAT), preload_content=False))
+
+    without = app()
+    backend.instrument()
+    assert app() == without
+    assert backend.call()["usage.output_tokens"] == 5 and not backend.call()["new_connection"]
+
+
+@pytest.mark.parametrize("name", ["httpx", "httpx2"])
+def test_httpx_shows_the_apps_own_request_and_still_calls_its_trace(provider, seen, name):
+    library, events = pytest.importorskip(name), []
+    extensions = {"trace": lambda event, info: events.append(event)}
+    with library.Client() as client:
+        request = client.build_request("POST", provider.play(instant()).url + CHAT_PATH, json=CHAT)
+        request.extensions.update(extensions)
+        before = request.content, dict(request.headers), dict(request.extensions)
+        response = client.send(request)
+        assert response.request is request and response.elapsed.total_seconds() > 0
+        assert (request.content, dict(request.headers), request.extensions) == before
+        assert "http11.send_request_body.complete" in events
+
+        request = client.build_request(
+            "POST", provider.play(chat(headers_at=1)).url + CHAT_PATH, json=CHAT, timeout=0.1
+        )
+        with pytest.raises(library.ReadTimeout) as raised:
+            client.send(request)
+    assert raised.value.request is request
+    assert [call.get("error.type") for call in seen.calls(2)] == [None, "ReadTimeout"]
+
+
+@pytest.mark.parametrize("name", ["httpx", "requests"])
+def test_a_redirect_is_a_further_attempt(provider, seen, name):
+    moved = document(b"", status=307, headers={"location": provider.play(instant()).url + CHAT_PATH})
+    options = {"follow_redirects": True} if name == "httpx" else {}
+    pytest.importorskip(name).post(provider.play(moved).url + CHAT_PATH, json=CHAT, **options)
+    assert (seen.call()["outcome"], seen.call()["attempts"]) == ("ok", 2)
+
+
+@every_client
+def test_other_traffic_is_left_alone(provider, seen, client):
+    play = provider.play(document(b"{}"))
+    for path, body in [("/v1/embeddings", {"model": "tiny", "input": "Hi"}), ("/v1/messages", {"to": "Ana"})]:
+        assert post(client, play.url + path, body) == b"{}"
+        assert json.loads(play.last.body) == body
+    assert not seen.spans()
+
+
+def test_suppressed_calls_are_left_alone(provider, seen):
+    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+    try:
+        assert ask_openai(provider.play(instant()))
+    finally:
+        context.detach(token)
+    assert not seen.spans()
+
+
+@sync_and_async
+def test_an_error_in_the_stream_is_recorded_by_its_code_alone(provider, seen, ask):
+    failure = event({"error": {"code": "overloaded", "message": "Could not answer: my SECRET"}})
+    with pytest.raises(Exception, match="my SECRET"):
+        ask(provider.play(Reply([Frame(0, chunk({"content": "SECRET"})), Frame(0, failure)])))
+    assert (seen.call()["outcome"], seen.call()["error.type"]) == ("error", "overloaded")
+    (span,) = seen.spans()
+    assert not span.status.is_ok and "SECRET" not in span.to_json() + repr(seen.metrics())
+
+
+@sync_and_async
+def test_retries_that_run_out_are_one_failed_call(provider, seen, ask):
+    with pytest.raises(Exception, match="Not now"):
+        ask(provider.play(refusal(500)))
+    assert (seen.call()["error.type"], seen.call()["attempts"], seen.total("unanswered_wait")) == ("500", 3, 1)
+
+
+@pytest.mark.parametrize("leave", ["close", "drop", "drop unread"])
+def test_a_stream_that_is_left_early_is_cancelled(provider, seen, leave):
+    stream = openai_client(provider.play(chat(first=0, lasting=5))).chat.completions.create(**CHAT)
+    if leave != "drop unread":
+        next(stream), next(stream)
+    if leave == "close":
+        stream.response.close()
+    del stream
+    gc.collect()
+    call = seen.call()
+    assert call["outcome"] == "cancelled" and ("unanswered_wait" in call) == (leave == "drop unread")
+    assert tokenpace.flush() and seen.total("active_calls") == 0
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [dataclasses.replace(chat(first=9), headers_at=9), chat(first=9), refusal(429, retry_in=9)],
+    ids=["before the headers", "before the first token", "between attempts"],
+)
+def test_a_cancelled_task(provider, seen, reply):
+    play = provider.play(reply)
+
+    async def read():
+        async with openai_client(play, "AsyncOpenAI") as api:
+            return [item async for item in await api.chat.completions.create(**CHAT)]
+
+    async def app():
+        task = asyncio.create_task(read())
+        while not (task.done() or play.requests()):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.2)
+        assert asyncio.all_tasks() == {task, asyncio.current_task()}
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(app())
+    assert seen.call()["outcome"] == "cancelled" and seen.call()["unanswered_wait"] > 0.2
+
+
+def test_the_span_is_a_child_of_the_callers_and_is_never_made_current(provider, seen):
+    with seen.tracer_provider.get_tracer("app").start_as_current_span("handler") as handler:
+        stream = openai_client(provider.play(instant())).chat.completions.create(**CHAT)
+        next(stream)
+        assert trace.get_current_span() is handler
+    reader = threading.Thread(target=list, args=[stream])
+    reader.start()
+    reader.join()
+    span = seen.spans()[1]
+    assert (span.name, span.kind, span.parent) == ("chat tiny", trace.SpanKind.CLIENT, handler.get_span_context())
+
+
+def test_a_call_made_by_an_in_process_gateway_is_a_call_of_its_own(provider, seen):
+    httpx, upstream = pytest.importorskip("httpx"), provider.play(instant())
+
+    def gateway(request):
+        relayed = httpx.post(upstream.url + CHAT_PATH, content=request.content)
+        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=relayed.content)
+
+    httpx.Client(transport=httpx.MockTransport(gateway)).post("http://gateway.test" + CHAT_PATH, json=CHAT)
+    assert [(call["server.address"], call["attempts"]) for call in seen.calls(2)] == [
+        ("127.0.0.1", 1),
+        ("gateway.test", 1),
+    ]

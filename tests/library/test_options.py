@@ -1,0 +1,160 @@
+"""Each option, its variable, and switching on and off."""
+
+import json
+import os
+import re
+
+import pytest
+from support.apps import CHAT, CHAT_PATH, openai_client, post
+from support.provider import chat
+
+import tokenpace
+from tokenpace._taps import hosts
+
+
+def call(model="tiny"):
+    with tokenpace.measure(model, provider="local") as measured:
+        measured.token()
+        measured.usage(input_tokens=3, output_tokens=1)
+
+
+@pytest.fixture(params=["keyword", "variable"])
+def set_option(request, backend, monkeypatch):
+    def set_option(name, value, text):
+        if request.param == "variable":
+            monkeypatch.setenv(f"TOKENPACE_{name.upper()}", text)
+        backend.instrument(**{name: value if request.param == "keyword" else None})
+
+    return set_option
+
+
+def test_histograms(backend, set_option):
+    set_option("histograms", ["tokenpace.throughput", "generation_time"], "throughput, generation_time")
+    call()
+    assert backend.metrics().keys() == {"throughput", "generation_time", "calls", "tokens", "time", "active_calls"}
+    assert "time_to_first_token" in backend.call()
+
+
+def test_request_usage(provider, backend, set_option):
+    set_option("request_usage", True, "TRUE")
+    post("httpx", provider.play(chat(0, 0)).url + CHAT_PATH)
+    assert backend.call()["usage.output_tokens"] == 20
+
+
+def test_provider_names(provider, backend, set_option):
+    set_option("provider_names", {"127.0.0.1": "lab"}, "elsewhere=x, 127.0.0.1=lab")
+    post("httpx", provider.play(chat(0, 0)).url + CHAT_PATH)
+    assert (backend.call()["gen_ai.provider.name"], backend.call()["server.port"]) == ("lab", provider.port)
+
+
+def test_console(set_option, capsys):
+    set_option("console", True, "1")
+    call("tiny\x1b[2J")
+    printed = capsys.readouterr()
+    assert re.fullmatch(r"\d\d:\d\d:\d\d +tiny.\[2J +local +3 in, 1 out .* to first\n", printed.err)
+    assert "\x1b" not in printed.err and not printed.out
+
+
+def test_log_file(backend, set_option, tmp_path):
+    log = tmp_path / "calls.jsonl"
+    log.write_text('{"torn":')
+    set_option("log_file", log, str(log))
+    with tokenpace.labels(region="eu"), tokenpace.session("job"):
+        call()
+    _, line, session = log.read_text().splitlines()
+    line = json.loads(line)
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z", line.pop("time")) and line.pop("tokenpace.log_format") == 1
+    assert line == dict(backend.spans()[0].attributes) and json.loads(session)["tokenpace.session.calls"] == 1
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_costs_one_warning(backend, caplog):
+    backend.instrument(log_file="/dev/full")
+    call(), call()
+    assert backend.calls(2) and len(caplog.records) == 1 and "No space left" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"consol": True}, "no option 'consol'"),
+        ({"console": "yes"}, "console must be True or False"),
+        ({"request_usage": "always"}, "'auto', True or False"),
+        ({"histograms": ["decode_speed"]}, "'decode_speed', which is no histogram"),
+        ({"histograms": 3}, "list of figures"),
+        ({"provider_names": {"https://lab/v1": "lab"}}, "host or host:port"),
+        ({"tracer_provider": "otlp"}, "TracerProvider"),
+        ({"log_file": "no/such/folder/calls.jsonl"}, "there is no folder"),
+    ],
+)
+def test_a_bad_option_raises_and_changes_nothing(seen, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tokenpace.instrument(**{"histograms": [], **options})
+    call()
+    assert seen.total("time_to_first_token") == 1
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("TOKENPACE_CONSOLE", "loud")
+    with pytest.raises(ValueError, match="TOKENPACE_CONSOLE"):
+        tokenpace.instrument()
+
+
+def test_a_later_call_replaces_only_the_options_that_it_gives(seen, capsys):
+    tokenpace.instrument(console=True)
+    call()
+    assert seen.call() and "tiny" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("variable", ["TOKENPACE_DISABLED", "OTEL_SDK_DISABLED"])
+def test_the_off_switches_leave_everything_unpatched(backend, monkeypatch, variable):
+    client = pytest.importorskip("httpx").Client
+    before = dict(vars(client))
+    monkeypatch.setenv(variable, "true")
+    backend.instrument()
+    assert all(vars(client)[name] is method for name, method in before.items())
+
+
+def test_nothing_is_patched_twice_and_all_is_put_back(provider, backend):
+    api = openai_client(provider.play(chat(0, 0)))
+    owner = next(base for base in type(api).__mro__ if base.__name__ == "SyncAPIClient")
+    original = vars(owner)["request"]
+    backend.instrument().instrument()
+    assert vars(owner)["request"].__wrapped__ is original
+    list(api.chat.completions.create(**CHAT))
+    tokenpace.uninstrument()
+    list(api.chat.completions.create(**CHAT))
+    assert vars(owner)["request"] is original and backend.total("calls") == 1
+
+
+def test_the_instrumentor_ignores_the_loaders_own_keywords(backend):
+    providers = {"tracer_provider": backend.tracer_provider, "meter_provider": backend.meter_provider}
+    tokenpace.TokenpaceInstrumentor().instrument(skip_dep_check=True, **providers)
+    call()
+    tokenpace.TokenpaceInstrumentor().uninstrument()
+    call()
+    assert backend.total("calls") == 1
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("eu.api.openai.com", "openai"),
+        ("shop.openai.azure.com", "azure.ai.openai"),
+        ("shop.services.ai.azure.com", "azure.ai.inference"),
+        ("bedrock-runtime.eu-west-1.amazonaws.com", "aws.bedrock"),
+        ("bedrock-mantle.us-east-1.api.aws", "aws.bedrock"),
+        ("generativelanguage.googleapis.com", "gcp.gemini"),
+        ("europe-west4-aiplatform.googleapis.com", "gcp.vertex_ai"),
+        ("openrouter.ai", "openrouter"),
+        ("api.x.ai", "x_ai"),
+        ("max.ai", "max.ai"),
+        ("llm.internal", "llm.internal"),
+    ],
+)
+def test_provider_names_follow_the_host(host, name):
+    assert hosts.provider(host, 443, {}) == name
+
+
+def test_a_project_number_in_a_host_is_not_recorded():
+    assert hosts.address("77.us-central1-123456789.prediction.vertexai.goog") == "prediction.vertexai.goog"

@@ -1,0 +1,171 @@
+"""One line in a real process: where the data goes, and what happens when nobody is there."""
+
+import json
+import os
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics_service
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as metrics_grpc
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace_service
+from support.apps import CHAT, CHAT_PATH
+from support.commands import finish
+from support.inbox import inbox
+from support.provider import chat
+
+APP = """
+import os, sys, time, tokenpace
+def call():
+    with tokenpace.measure("tiny", provider="local") as measured:
+        measured.token()
+"""
+LINE = "tokenpace.instrument()\n"
+OWN_TRACES = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+trace.set_tracer_provider(TracerProvider())
+trace.get_tracer_provider().add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+"""
+
+
+def run(code, endpoint, **variables):
+    done = finish(sys.executable, "-c", APP + code, OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, **variables)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture
+def collector():
+    with inbox() as server:
+        yield server
+
+
+def spans(collector):
+    parse = trace_service.ExportTraceServiceRequest.FromString
+    resources = [each for path, _, body in collector.posts if "traces" in path for each in parse(body).resource_spans]
+    return [span for resource in resources for scope in resource.scope_spans for span in scope.spans]
+
+
+def first_tokens(collector):
+    """The latest first-token metric of each process, by its instance id."""
+    parse = metrics_service.ExportMetricsServiceRequest.FromString
+    return {
+        next(
+            item.value.string_value for item in resource.resource.attributes if item.key == "service.instance.id"
+        ): each
+        for path, _, body in collector.posts
+        if "metrics" in path
+        for resource in parse(body).resource_metrics
+        for scope in resource.scope_metrics
+        for each in scope.metrics
+        if each.name == "tokenpace.time_to_first_token"
+    }
+
+
+def counts(collector):
+    return sorted(metric.histogram.data_points[0].count for metric in first_tokens(collector).values())
+
+
+def test_spans_and_metrics_are_sent_at_exit_and_no_global_is_set(collector):
+    check = "from opentelemetry import trace; assert type(trace.get_tracer_provider()) is trace.ProxyTracerProvider"
+    done = run(f"{LINE}call(); {check}", collector.url, OTEL_EXPORTER_OTLP_HEADERS="x-key=7")
+    assert (done.stdout, done.stderr, len(spans(collector)), counts(collector)) == ("", "", 1, [1])
+    assert {headers["x-key"] for _, headers, _ in collector.posts} == {"7"}
+
+
+def test_a_call_still_open_at_exit_is_recorded(collector):
+    run(LINE + "(measured := tokenpace.measure('tiny', provider='local').__enter__()).token()", collector.url)
+    assert counts(collector) == [1]
+
+
+def test_flush_sends_at_once(collector):
+    run(LINE + "call(); assert tokenpace.flush(30); os._exit(0)", collector.url)
+    assert (len(spans(collector)), counts(collector)) == (1, [1])
+
+
+def test_each_signal_prefers_the_apps_provider_even_one_set_later(collector):
+    done = run(f"{LINE}call(){OWN_TRACES}call()", collector.url)
+    assert json.loads(done.stdout)["name"] == "chat tiny" and (len(spans(collector)), counts(collector)) == (1, [2])
+
+
+def test_a_signal_can_be_switched_off(collector):
+    run(LINE + "call()", collector.url, OTEL_TRACES_EXPORTER="none")
+    assert (spans(collector), counts(collector)) == ([], [1])
+
+
+def test_delta_temporality_and_exponential_histograms(collector):
+    variables = {
+        "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta",
+        "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION": "base2_exponential_bucket_histogram",
+    }
+    run(LINE + "call()", collector.url, **variables)
+    (metric,) = first_tokens(collector).values()
+    assert metric.exponential_histogram.aggregation_temporality == 1
+
+
+def test_grpc():
+    grpc, received = pytest.importorskip("grpc"), []
+
+    class Metrics(metrics_grpc.MetricsServiceServicer):
+        def Export(self, request, context):
+            received.append(request)
+            return metrics_service.ExportMetricsServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor())
+    metrics_grpc.add_MetricsServiceServicer_to_server(Metrics(), server)
+    endpoint = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        run(LINE + "call()", endpoint, OTEL_EXPORTER_OTLP_PROTOCOL="grpc", OTEL_TRACES_EXPORTER="none")
+    finally:
+        server.stop(None).wait()
+    assert "tokenpace.time_to_first_token" in str(received)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("attributes", ["", "service.instance.id=web"])
+def test_a_forked_child_counts_under_its_own_id(collector, attributes):
+    fork = "call()\nif not os.fork():\n    call(); call(); sys.exit()\nos.wait()"
+    run(LINE + fork, collector.url, OTEL_RESOURCE_ATTRIBUTES=attributes)
+    assert (len(spans(collector)), counts(collector)) == (3, [1, 2])
+    assert ("web" in first_tokens(collector)) == bool(attributes)
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refusing", "silent"])
+def test_with_no_collector_flush_says_so_and_there_is_one_warning(listening):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        if listening:
+            nobody.listen()
+        address = f"127.0.0.1:{nobody.getsockname()[1]}"
+        # The exporters are told to wait for longer than the test does, so only our own limits can end this.
+        done = run(LINE + "call(); print(tokenpace.flush(0.2))", f"http://{address}", OTEL_EXPORTER_OTLP_TIMEOUT=600)
+    (warning,) = done.stderr.splitlines()
+    assert done.stdout == "False\n" and address in warning and "tokenpace watch" in warning
+
+
+def test_a_bad_variable_costs_one_warning(collector):
+    done = run(LINE + "call(); call()", collector.url, OTEL_EXPORTER_OTLP_PROTOCOL="pigeon")
+    (warning,) = done.stderr.splitlines()
+    assert "'pigeon'" in warning
+
+
+def test_with_the_console_and_no_endpoint_there_is_no_pipeline():
+    guard = "sys.modules['tokenpace._telemetry.pipeline'] = None\n"  # An attempt to build it would be logged.
+    (row,) = run(guard + "tokenpace.instrument(console=True); call()", "").stderr.splitlines()
+    assert "tiny" in row
+
+
+def test_the_line_imports_neither_a_client_nor_opentelemetry(collector):
+    loaded = run(LINE + "print(*sys.modules)", collector.url).stdout.split()
+    assert not {"httpx", "httpx2", "urllib3", "aiohttp", "openai", "wrapt", "opentelemetry.trace"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["httpx", "httpx2", "requests"])
+def test_a_client_imported_after_the_line_is_tapped(provider, collector, name):
+    pytest.importorskip(name)
+    url = provider.play(chat(0, 0)).url + CHAT_PATH
+    run(f"{LINE}import {name}; {name}.post({url!r}, json={CHAT!r})", collector.url)
+    assert [span.name for span in spans(collector)] == ["chat tiny"]

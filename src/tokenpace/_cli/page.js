@@ -7,7 +7,7 @@
     linecolor: colour("--line"),
     zeroline: false,
     automargin: true,
-    title: { standoff: 8 },
+    title: { standoff: 6, font: { size: 12 } },
   };
   const template = {
     layout: {
@@ -16,7 +16,7 @@
       paper_bgcolor: colour("--card"),
       plot_bgcolor: colour("--card"),
       margin: { l: 56, r: 16, t: 12, b: 40 },
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", font: { size: 11 }, itemsizing: "constant" },
       hoverlabel: { namelength: -1 },
       xaxis: axis,
       yaxis: axis,

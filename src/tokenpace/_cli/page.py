@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from .._telemetry.rows import printable
 
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#6f4fc4", "#7a7a7a")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#6f4fc4", "#56b4e9", "#d55e00", "#7a7a7a")
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 
 

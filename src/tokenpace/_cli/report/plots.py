@@ -38,7 +38,8 @@ def distribution(calls: Summary, series: list[Series], figure: Figure) -> str:
     traces, shown = [], []
     for each in series:
         if len(values := calls.values(each.group.members, figure)):
-            if len(values) > 200:
+            shape = "linear" if len(values) > 200 else "hv"
+            if shape == "linear":
                 shares = np.linspace(0.5, 99.5, 199)
                 values = np.percentile(values, shares)
             else:
@@ -46,7 +47,7 @@ def distribution(calls: Summary, series: list[Series], figure: Figure) -> str:
             hover = f"%{{y:.3~r}}% at or under %{{x:,.3~r}} {_unit(figure)}"
             mode = "lines" if len(values) >= 20 else "lines+markers"
             traces.append(each.trace(x=_short(values), y=_short(shares), mode=mode, hovertemplate=hover))
-            traces[-1]["line"]["shape"] = "hv" if len(values) < 100 else "linear"
+            traces[-1]["line"]["shape"] = shape
             shown.append(values)
     shares_axis = {"title": {"text": "calls at or under"}, "ticksuffix": "%", "range": [0, 102]}
     return _plot(figure.title, "Distribution", traces, _axis(_unit(figure), shown), shares_axis) if traces else ""
@@ -143,7 +144,8 @@ def _axis(title: str, shown: list[Floats]) -> dict[str, Any]:
     if low > 0 and high > 12 * low:
         steps = (1, 2, 5) if high < 2000 * low else (1,)
         ticks = [step * 10.0**power for power in range(-6, 9) for step in steps]
-        return {"title": {"text": f"{title}, log scale"}, "type": "log", "tickvals": ticks, "tickformat": ",~r"}
+        labels = [f"{tick / 1000:,g}k" if tick >= 1000 else f"{tick:g}" for tick in ticks]
+        return {"title": {"text": f"{title}, log scale"}, "type": "log", "tickvals": ticks, "ticktext": labels}
     return {"title": {"text": title}, "rangemode": "tozero"}
 
 

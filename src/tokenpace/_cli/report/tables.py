@@ -55,7 +55,8 @@ def overview(findings: Findings) -> list[Table]:
         for group in calls.ranking(lead)
     ]
     caption = f"Medians and slow tails, ranked by {lead.title.lower()}." if ranked else "No group is ranked."
-    if any(not spread.percentiles for group in calls.groups for spread in group.spreads.values()):
+    spreads = (group.spreads.get(figure) for group in calls.groups for figure in _RANKED_BY)
+    if any(spread and not spread.percentiles for spread in spreads):
         caption += f" Under {findings.min_calls:,} values (--min-calls), a figure is shown as a range."
     headers = ["#", *_by(calls), "calls", "errors", "cancelled", "withheld", *columns]
     return [Table("Ranking", caption, headers, rows, 1 + len(calls.by))]

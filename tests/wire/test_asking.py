@@ -87,4 +87,4 @@ def test_a_bug_in_a_format_loses_none_of_the_apps_bytes():
     decoder.feed(TOKENS[0][:9])
     decoder.feed(TOKENS[0][9:] + TOKENS[1][:9])
     assert decoder.forward == TOKENS[0] + TOKENS[1][:9]
-    assert decoder.reply.unreadable and decoder.fault is ZeroDivisionError
+    assert decoder.reply.unreadable and isinstance(decoder.fault, ZeroDivisionError)

@@ -241,6 +241,8 @@ class Exchange:
             attempt.buffered = arrivals.buffered(attempt.end.latest, inflation)
         if target.request.may_ask_usage and target.changed_body is None:
             usage.saw_unasked(target.key, decoder.reply)
+        if decoder.fault:
+            contain(decoder.fault)
         return decoder.forward or b""
 
 

@@ -10,7 +10,7 @@ The rules that it keeps:
 from collections.abc import Callable
 
 from tokenpace._core.reply import Request
-from tokenpace._wire.fields import Json, mapping, parse
+from tokenpace._wire.fields import Json, count, mapping, parse
 from tokenpace._wire.format import Format
 from tokenpace._wire.framing import MAX_FRAME, AwsEventStream, Document, Framing, ServerSentEvents
 from tokenpace._wire.sniffing import Sniffer
@@ -41,7 +41,7 @@ class Decoder:
         self.reply = self._tally.reply
         self.streamed = self._sniffer.expects_stream
         self.forward: bytes | None = None
-        self.fault: type[Exception] | None = None
+        self.fault: Exception | None = None
         """A bug of ours that made the reply unreadable."""
 
         # All that the fast path needs, one attribute away.
@@ -123,7 +123,7 @@ class Decoder:
             try:
                 real, payload = self._read_frame(framing, frame, last) if self.streamed else self._read_whole(frame)
             except Exception as error:  # The frames in hand are the app's, and must reach it whatever we got wrong.
-                self.fault, reply.unreadable = type(error), True
+                self.fault, reply.unreadable = error, True
                 break
             if real:
                 status = FRAME
@@ -201,4 +201,4 @@ def _changed(data: bytes, forward: bytes) -> bytes | None:
 def _is_only_usage(payload: Json | None) -> bool:
     if not payload or payload.get("choices") or payload.get("error"):
         return False
-    return bool(mapping(payload.get("usage")))
+    return any(count(value) is not None for value in mapping(payload.get("usage")).values())

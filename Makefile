@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-real test-stack test-versions soak fuzz bench
+
+demo: .venv/has-cli
+	$(BIN)/tokenpace demo
+
+test: .venv/has-test
+	$(BIN)/pytest
+
+lint: .venv/has-test .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+test-real: .venv/has-test .venv/has-real
+	PYTHON=$(BIN)/python tests/real/install.sh
+	$(BIN)/pytest -m real -rP
+
+test-stack: .venv/has-test
+	tests/stack/install.sh
+	$(BIN)/pytest -m stack
+
+test-versions: .venv/has-versions
+	UV=$(BIN)/uv tests/versions.sh
+
+soak: .venv/has-test
+	$(BIN)/pytest -m soak -rP
+
+fuzz: .venv/has-test .venv/has-fuzz
+	$(BIN)/python tests/fuzz/decoders.py 60
+
+bench: .venv/has-cli
+	$(BIN)/python benchmarks/overhead.py
+
+.venv/has-cli: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --editable '.[cli]'
+	@touch $@
+
+# One of the dependency groups in pyproject.toml.
+.venv/has-%: .venv/has-cli
+	$(BIN)/python -m pip install --quiet --group $*
+	@touch $@

@@ -56,6 +56,13 @@ def test_an_over_compressed_body_is_never_inflated_in_full():
         tracemalloc.stop()
 
 
+def test_a_flood_of_empty_spans_is_refused():
+    request = otlp.ExportTraceServiceRequest()
+    request.resource_spans.add().scope_spans.add().MergeFromString(b"\x12\x00" * 600_000)
+    with pytest.raises(otlp.Refusal, match="spans and attributes"):
+        otlp.records(request.SerializeToString(), otlp.PROTOBUF)
+
+
 KEYS = [*CALL, *names.STANDARD_USAGE, names.ATTEMPTS, names.WITHHELD, names.ERROR_TYPE, names.SERVED_BY, "label"]
 KEYS += [figure.name for figure in (catalog.PREFILL_SPEED, catalog.PROVIDER_DURATION, catalog.CONSUMER_LAG)]
 VALUES = st.text() | st.floats() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.lists(st.text(), max_size=2)

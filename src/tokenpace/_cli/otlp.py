@@ -2,9 +2,10 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -20,6 +21,9 @@ JSON = "application/json"
 MAX_BODY = 16 << 20
 """Before and after decompression. An SDK's batch of 512 calls is under 1 MiB."""
 
+# An empty span takes two bytes, so a body within the limit could hold millions.
+_MAX_PARTS = 500_000
+_Part = TypeVar("_Part")
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _FIGURES = {figure.name for figure in catalog.FIGURES.values()}
 _COUNTS = {*names.STANDARD_USAGE, names.ATTEMPTS, names.SESSION_CALLS}
@@ -67,12 +71,22 @@ def records(body: bytes, content_type: str) -> list[dict[str, Any]]:
             request.ParseFromString(body)
     except (DecodeError, json_format.ParseError, RecursionError, TypeError, ValueError):
         raise malformed("its body is not an OTLP trace export") from None
-    spans = (span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans)
-    return [_record(span) for span in spans if _is_ours(span)]
+    allowance = _MAX_PARTS
 
+    def counted(parts: Sequence[_Part]) -> Sequence[_Part]:
+        nonlocal allowance
+        allowance -= len(parts)
+        if allowance < 0:
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"it has over {_MAX_PARTS:,} spans and attributes")
+        return parts
 
-def _is_ours(span: Span) -> bool:
-    return any(pair.key in (names.OUTCOME, names.SESSION_CALLS) for pair in span.attributes)
+    return [
+        _record(span)
+        for resource in counted(request.resource_spans)
+        for scope in counted(resource.scope_spans)
+        for span in counted(scope.spans)
+        if any(pair.key in (names.OUTCOME, names.SESSION_CALLS) for pair in counted(span.attributes))
+    ]
 
 
 def _record(span: Span) -> dict[str, Any]:

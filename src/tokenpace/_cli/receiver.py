@@ -54,6 +54,8 @@ class Receiver(LoopbackServer):
     def __init__(self, port: int = 0) -> None:
         # Bounded, so that a terminal which has stopped reading holds up the senders instead of filling memory.
         self.arrivals: queue.Queue[dict[str, Any] | otlp.Refusal] = queue.Queue(10_000)
+        # A body takes many times its size once decoded, so one is decoded at a time.
+        self.decoding = threading.Lock()
         try:
             super().__init__(port, _Handler)
         except OSError as error:
@@ -84,7 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
             raise otlp.Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"it is neither {otlp.PROTOBUF} nor {otlp.JSON}")
         body = self._chunks() if self._header("Transfer-Encoding") == "chunked" else self._sized_body()
         if path == _TRACES:
-            for record in otlp.records(otlp.decompress(body, self._header("Content-Encoding")), content_type):
+            with self.server.decoding:
+                records = otlp.records(otlp.decompress(body, self._header("Content-Encoding")), content_type)
+            for record in records:
                 self.server.arrivals.put(record)
 
     def _header(self, name: str) -> str:

@@ -72,8 +72,8 @@ TOUR = (
 def real_tour(model: str, base_url: str) -> tuple[Scene, ...]:
     # OpenAI's reasoning models refuse the old name for the cap, and many other servers do not know the new one.
     renamed = (urlsplit(base_url).hostname or "").endswith((".openai.com", ".openai.azure.com"))
-    fields = {"max_completion_tokens": 1000} if renamed else {"max_tokens": 150}
-    story = "Tell a story of about 100 words about a lighthouse."
+    fields = {"max_completion_tokens": 1000} if renamed else {"max_tokens": 100}
+    story = "Tell a story of about 60 words about a lighthouse."
     return (
         Scene(model, fields, "A first call", "it has to connect, and may have to load the model", story),
         Scene(model, fields, "A second call", "the same request again", story),

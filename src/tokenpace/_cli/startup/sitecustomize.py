@@ -1,6 +1,6 @@
 """`tokenpace run` puts this folder on PYTHONPATH, so that every Python below it runs this file as it starts.
 
-That may be any Python, with or without tokenpace, so the file keeps to old syntax and the standard library.
+That may be any Python 3, with or without tokenpace, so the file keeps to old syntax and the standard library.
 """
 
 import os

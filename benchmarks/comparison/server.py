@@ -1,0 +1,99 @@
+"""An OpenAI chat endpoint on loopback. Each request says in a header how its reply is to be paced."""
+
+import functools
+import json
+import socket
+import socketserver
+import threading
+import time
+
+from .workload import ANSWER, SCRIPT_HEADER, Script
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Connection)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.truth: dict[str, dict[str, float]] = {}
+        """For each API key, the times of its last paced reply by this server's own clock."""
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Connection(socketserver.StreamRequestHandler):
+    server: Server
+
+    def handle(self) -> None:
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            while self.rfile.readline():
+                self._answer()
+        except ConnectionError:
+            pass
+
+    def _answer(self) -> None:
+        headers = {}
+        while line := self.rfile.readline().decode().strip():
+            name, _, value = line.partition(":")
+            headers[name.lower()] = value.strip()
+        body = self.rfile.read(int(headers["content-length"]))
+        arrived = time.perf_counter()
+        if SCRIPT_HEADER not in headers:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}")
+            return
+        script = Script(*json.loads(headers[SCRIPT_HEADER]))
+        opening, token, closing = _parts(script.frames, usage=body.rfind(b"include_usage") >= 0)
+        if not script.gap:
+            self.wfile.write(opening + token * script.frames + closing)
+            return
+
+        if script.role_first:
+            self.wfile.write(opening)
+        sent = []
+        for index in range(script.frames):
+            time.sleep(max(arrived + script.wait + index * script.gap - time.perf_counter(), 0))
+            sent.append(time.perf_counter() - arrived)
+            self.wfile.write(token if index or script.role_first else opening + token)
+        key = headers["authorization"].removeprefix("Bearer ")
+        self.server.truth[key] = {"first_token": sent[0], "generation": time.perf_counter() - arrived - sent[0]}
+        self.wfile.write(closing)
+
+
+@functools.cache
+def _parts(tokens: int, usage: bool) -> tuple[bytes, bytes, bytes]:
+    """What comes before the tokens, one token, and what comes after them."""
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    rest = {"usage": None} if usage else {}
+    counts = {
+        "prompt_tokens": 12,
+        "completion_tokens": tokens,
+        "total_tokens": 12 + tokens,
+        "prompt_tokens_details": {"cached_tokens": 0},
+        "completion_tokens_details": {"reasoning_tokens": 0},
+    }
+    closing = _frame({}, "stop", **rest) + (_frame(None, usage=counts) if usage else b"")
+    return (
+        head + _frame({"role": "assistant", "content": "", "refusal": None}, **rest),
+        _frame({"content": ANSWER}, **rest),
+        closing + _chunk(b"data: [DONE]\n\n") + _chunk(b""),
+    )
+
+
+def _frame(delta: dict[str, str | None] | None, finish: str | None = None, **rest: object) -> bytes:
+    payload = {
+        "id": "chatcmpl-Bq3vXk7T0mZp9LrYc2WdHs5NfA1eU",
+        "object": "chat.completion.chunk",
+        "created": 1_760_000_000,
+        "model": "gpt-4o-mini-2024-07-18",
+        "service_tier": "default",
+        "system_fingerprint": "fp_34a54ae93c",
+        "choices": [] if delta is None else [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}],
+        **rest,
+    }
+    return _chunk(b"data: %s\n\n" % json.dumps(payload, separators=(",", ":")).encode())
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)

@@ -1,0 +1,163 @@
+"""The real servers on free loopback ports, started from the shipped files with only addresses and intervals changed."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import urllib.error
+import urllib.parse
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import yaml
+from support.commands import environment, eventually
+from support.grafana import ROOT
+
+BUILT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenpace/stack/bin"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def fetch(address, path, **form):
+    data = urllib.parse.urlencode(form).encode() if form else None
+    try:
+        with _DIRECT.open(f"http://{address}{path}", data, timeout=60) as reply:
+            return reply.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            raise OSError(f"{error.code} from {path}: {error.read().decode()}") from None
+
+
+@contextlib.contextmanager
+def inbox():
+    """An HTTP server that keeps the path, headers and body of each POST."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class Server:
+    def __init__(self, folder, command, address, ready, **variables):
+        self._program = shutil.which(command[0], path=f"{BUILT}{os.pathsep}{os.environ['PATH']}")
+        assert self._program, f"{command[0]} is missing: run tests/stack/install.sh"
+        self._folder, self._arguments, self._variables = folder, command[1:], variables
+        self.address, self._ready, self.log = address, ready, folder / f"{command[0]}.log"
+
+    def start(self):
+        with self.log.open("ab") as log:
+            command, variables = [self._program, *self._arguments], environment(**self._variables)
+            self.process = subprocess.Popen(command, cwd=self._folder, env=variables, stdout=log, stderr=log)
+        try:
+            eventually(self._answers)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with contextlib.suppress(OSError):
+            fetch(self.address, self._ready)
+            return True
+
+
+class Jaeger(Server):
+    def __init__(self, folder):
+        self.otlp, ui = free_address(), free_address()
+        command = "jaeger", f"--config={ROOT}/deploy/jaeger.yaml"
+        super().__init__(folder, command, ui, "/api/services", JAEGER_OTLP_ADDRESS=self.otlp, JAEGER_UI_ADDRESS=ui)
+
+    def spans(self, path):
+        with contextlib.suppress(OSError):  # A trace that has not arrived yet is a 404.
+            return [span for trace in json.loads(fetch(self.address, path))["data"] for span in trace["spans"]]
+
+
+class Collector(Server):
+    def __init__(self, folder, jaeger):
+        self.grpc, self.http, metrics = free_address(), free_address(), free_address()
+        variables = {
+            "COLLECTOR_GRPC_ADDRESS": self.grpc,
+            "COLLECTOR_HTTP_ADDRESS": self.http,
+            "COLLECTOR_METRICS_ADDRESS": metrics,
+            "COLLECTOR_JAEGER_URL": f"http://{jaeger.otlp}",
+        }
+        command = "collector", f"--config={ROOT}/collector-config.yaml"
+        super().__init__(folder, command, metrics, "/metrics", **variables)
+
+    def _answers(self):
+        # The receivers start after the exporters.
+        return super()._answers() and "Everything is ready" in self.log.read_text()
+
+    def stop(self):
+        super().stop()
+        self.log.write_text("")
+
+
+class Alertmanager(Server):
+    def __init__(self, folder, webhook):
+        config, address = yaml.safe_load((ROOT / "deploy/alertmanager.yml").read_text()), free_address()
+        config["receivers"][0]["webhook_configs"] = [{"url": webhook.url}]
+        (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
+        flags = "--config.file=alertmanager.yml", "--storage.path=alerts", "--cluster.listen-address="
+        where = f"--web.listen-address={address}", f"--web.external-url=http://{address}"
+        super().__init__(folder, ("prometheus-alertmanager", *flags, *where), address, "/-/ready")
+
+
+class Prometheus(Server):
+    def __init__(self, folder, collector, alertmanager=None):
+        config, address = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text()), free_address()
+        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "5s"}
+        config["scrape_configs"][0]["static_configs"][0]["targets"] = [collector.address]
+        config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = (
+            [alertmanager.address] if alertmanager else []
+        )
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+        shutil.copy(ROOT / "deploy/rules.yml", folder)
+        command = "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"
+        flags = "--enable-feature=exemplar-storage", f"--web.listen-address={address}"
+        super().__init__(folder, (*command, *flags), address, "/-/ready")
+
+    def _answers(self):
+        return super()._answers() and self.total("up") == 1
+
+    def api(self, path, **form):
+        return json.loads(fetch(self.address, f"/api/v1/{path}", **form))["data"]
+
+    def by(self, label, query):
+        return {row["metric"].get(label): float(row["value"][1]) for row in self.api("query", query=query)["result"]}
+
+    def total(self, query):
+        return self.by(None, f"sum({query})").get(None)

@@ -26,6 +26,7 @@ DEFAULTS = {
     "usage": 1,
     "fail_every": 0,
     "status": 429,
+    "hang_up": 0,  # Closes each connection a moment after its reply without saying so, as llama.cpp does.
 }
 
 
@@ -136,6 +137,9 @@ class Server:
                 with open(self.settings.log, "a") as log:
                     log.write(json.dumps(request) + "\n")
                 await self.answer(request, writer)
+                if self.settings.hang_up:
+                    await asyncio.sleep(0.1)
+                    return
 
     async def answer(self, request, writer):
         settings, headers, path = self.settings, request["headers"], request["path"].partition("?")[0]

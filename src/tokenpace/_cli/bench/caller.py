@@ -3,10 +3,11 @@
 import asyncio
 import json
 import ssl
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
@@ -26,6 +27,7 @@ from . import apis, failures, prompts, targets
 from .plan import Message, Target, Workload
 
 _KEPT_BYTES = 64 * 1024
+_PROGRESS_STEP = 0.1
 _KEEP_ALIVE = 90  # Longer than httpx's 5 s, or targets that take turns would connect anew for every call.
 
 
@@ -37,6 +39,8 @@ class Call:
     first_token: float | None
     end: float
     """These three are the span's own times, in seconds."""
+    progress: Sequence[tuple[float, int]] = ()
+    """How many lines of the reply had come by some moments. Only the system's speed rests on these."""
     reply: str = ""
     """Kept only where a conversation goes on."""
     problem: str = ""
@@ -45,6 +49,29 @@ class Call:
     @property
     def ok(self) -> bool:
         return self.record.get(names.OUTCOME) == "ok"
+
+
+@dataclass
+class _Exchange:
+    status: int = 0
+    body: bytearray = field(default_factory=bytearray)
+    progress: list[tuple[float, int]] = field(default_factory=list)
+    error: Exception | None = None
+
+    async def run(self, client: httpx.AsyncClient, url: str, content: bytes, *, whole: bool) -> None:
+        """Unless `whole`, only as much of the body is kept as may explain a failure."""
+        lines = 0
+        async with client.stream("POST", url, content=content) as response:
+            self.status = response.status_code
+            async for chunk in response.aiter_bytes():
+                if whole or len(self.body) < _KEPT_BYTES:
+                    self.body += chunk
+                lines += chunk.count(b"\n")
+                now = time.time()
+                # The last mark moves along with the reply until it is a step past the one before.
+                if len(self.progress) > 1 and now - self.progress[-2][0] < _PROGRESS_STEP:
+                    self.progress.pop()
+                self.progress.append((now, lines))
 
 
 class _Spans(SpanProcessor):
@@ -92,30 +119,41 @@ class Caller:
 
     async def call(self, target: Target, workload: Workload, messages: list[Message]) -> Call:
         content = json.dumps(apis.body(target, workload, messages)).encode()
-        status, reply, error = 0, b"", None
         async with self._client(target) as client:
-            with self._tracer.start_as_current_span("trial") as parent:
-                try:
-                    exchange = _exchange(client, target.url, content, whole=workload.turns > 1)
-                    status, reply = await asyncio.wait_for(exchange, self._timeout)
-                except (httpx.HTTPError, OSError, asyncio.TimeoutError) as raised:
-                    error = raised
-        span = self._spans.by_parent.pop(parent.get_span_context().span_id, None)
-        if span is None:
-            raise UsageError(f"tokenpace did not see the call to {target.endpoint}, so it cannot be measured")
+            call, exchange = await self._send(client, target, content, whole=workload.turns > 1)
+            if _met_closed_connection(call, exchange):
+                call, exchange = await self._send(client, target, content, whole=workload.turns > 1)
 
-        call = _measured(span)
+        status, error, fewest = exchange.status, exchange.error, prompts.fewest_tokens(messages)
         if isinstance(error, asyncio.TimeoutError):
             failures.fail(call.record, failures.TIMEOUT)
         elif call.ok:
-            failures.check(call.record, prompts.fewest_tokens(messages))
+            failures.check(call.record, fewest)
         elif names.ERROR_TYPE not in call.record:
             failures.fail(call.record, type(error).__name__ if error else str(status))
         if not call.ok:
-            call.problem = failures.explain(call.record, target, prompts.fewest_tokens(messages), status, reply, error)
+            call.problem = failures.explain(call.record, target, fewest, status, bytes(exchange.body), error)
         elif workload.turns > 1:
-            call.reply = apis.reply_text(target.api, reply)
+            call.reply = apis.reply_text(target.api, bytes(exchange.body))
         return call
+
+    async def _send(
+        self, client: httpx.AsyncClient, target: Target, content: bytes, *, whole: bool
+    ) -> tuple[Call, _Exchange]:
+        exchange = _Exchange()
+        with self._tracer.start_as_current_span("trial") as parent:
+            try:
+                await asyncio.wait_for(exchange.run(client, target.url, content, whole=whole), self._timeout)
+            except (httpx.HTTPError, OSError, asyncio.TimeoutError) as error:
+                exchange.error = error
+        span = self._spans.by_parent.pop(parent.get_span_context().span_id, None)
+        if span is None:
+            raise UsageError(f"tokenpace did not see the call to {target.endpoint}, so it cannot be measured")
+        start, end = (span.start_time or 0) / 1e9, (span.end_time or 0) / 1e9
+        events = {event.name: event.timestamp / 1e9 for event in span.events}
+        record = calllog.entry(span.attributes or {}, datetime.fromtimestamp(start, timezone.utc))
+        times = start, events.get("tokenpace.first_token"), events.get("tokenpace.end", end)
+        return Call(record, *times, exchange.progress), exchange
 
     @asynccontextmanager
     async def _client(self, target: Target) -> AsyncIterator[httpx.AsyncClient]:
@@ -141,18 +179,11 @@ class Caller:
             raise UsageError("cannot use the proxy that HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names") from None
 
 
-async def _exchange(client: httpx.AsyncClient, url: str, content: bytes, *, whole: bool) -> tuple[int, bytes]:
-    """The status and the body. Unless `whole`, only as much is kept as may explain a failure."""
-    kept = bytearray()
-    async with client.stream("POST", url, content=content) as response:
-        async for chunk in response.aiter_bytes():
-            if whole or len(kept) < _KEPT_BYTES:
-                kept += chunk
-    return response.status_code, bytes(kept)
+def _met_closed_connection(call: Call, exchange: _Exchange) -> bool:
+    """Whether a request went down a kept connection just as the server closed it, and so was never a call.
 
-
-def _measured(span: ReadableSpan) -> Call:
-    start, end = (span.start_time or 0) / 1e9, (span.end_time or 0) / 1e9
-    events = {event.name: event.timestamp / 1e9 for event in span.events}
-    record = calllog.entry(span.attributes or {}, datetime.fromtimestamp(start, timezone.utc))
-    return Call(record, start, events.get("tokenpace.first_token"), events.get("tokenpace.end", end))
+    llama.cpp closes after each stream without saying so, and on a busy machine the next request wins the race.
+    """
+    dropped = isinstance(exchange.error, (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError))
+    kept = call.record.get(names.NEW_CONNECTION) is False
+    return dropped and kept and not exchange.status and call.end - call.start < 1

@@ -78,5 +78,5 @@ class Plan:
         return max(self.warmup, 1, min(len(workload.prompts), max(map(self.trials_at, self.loads))))
 
     def ramp(self, load: Load) -> int:
-        """Users start all at once, which no real traffic does, so each one's first trial is warm-up too."""
+        """Each user's first trial is warm-up too, as it has to connect and meets a load that is still building."""
         return load.users if load.users > 1 and self.warmup else 0

@@ -1,5 +1,6 @@
-"""What the calls of one target, workload and load add up to. Pure: every time in here is one that tokenpace took."""
+"""What the calls of one target, workload and load add up to."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from ..._core import catalog, names
 from ..limits import Limits
 from .caller import Call
 from .plan import Load, Target, Workload
+from .steady import Stretch, share_within
 
 REQUIRED_SHARE = 0.99  # MLPerf's limits are on the 99th percentile.
+CLIENT_REASONS = ("busy_process", "slow_consumer")
 
 
 class SystemSpeed(NamedTuple):
@@ -26,7 +29,7 @@ class Result:
     load: Load
     calls: list[Call] = field(default_factory=list)
     """Warm-up is not among them."""
-    steady: list[tuple[float, float]] = field(default_factory=list)
+    steady: list[Stretch] = field(default_factory=list)
     """The stretches of time in which the whole load was on."""
     cpu_share: float = 0
     """Of one core, used by this process."""
@@ -56,29 +59,39 @@ class Result:
         # In less than the time of one call, the figure would say more about where the edges fell.
         if not good or seconds <= 0 or seconds < 0.99 * min(call.end - call.start for call in good):
             return None
-        shares = [_share_within(call, self.steady) for call in good]
+        shares = [share_within(call, self.steady, with_wait=not self.load.rate) for call in good]
         counts = self.values(names.OUTPUT_TOKENS)
         if len(counts) < len(good):
             return SystemSpeed(sum(shares) / seconds, None)
         tokens = sum(share * count for share, count in zip(shares, counts, strict=True))
         return SystemSpeed(sum(shares) / seconds, tokens / seconds)
 
-    def share_within(self, limits: Limits) -> float | None:
+    def within_limits(self, limits: Limits) -> float | None:
         """None where too few calls have the figures to tell."""
         verdicts = [_verdict(call.record, limits) for call in self.calls]
         judged = [verdict for verdict in verdicts if verdict is not None]
         return sum(judged) / len(judged) if len(judged) > len(verdicts) / 2 else None
 
     def meets(self, limits: Limits) -> bool:
-        return (self.share_within(limits) or 0) >= REQUIRED_SHARE
+        return (self.within_limits(limits) or 0) >= REQUIRED_SHARE and not self.fell_behind()
+
+    def fell_behind(self) -> bool:
+        """Whether calls came faster than the server did them. A longer run at such a rate would miss any limit."""
+        if not self.load.rate or (speed := self.system_speed()) is None:
+            return False
+        ((start, end),) = self.steady
+        arrived = sum(start < call.start <= end for call in self.good)
+        # The work in hand at the two edges differs by chance, by about the root of the number of calls in flight.
+        chance = 2 * math.sqrt(sum(call.start <= start for call in self.good))
+        return arrived - speed.requests * (end - start) > max(0.1 * arrived, chance)
 
     def client_trouble(self) -> str | None:
         """The sign, if there is one, that this process and not the server set the pace."""
         if self.cpu_share > 0.8:
             return f"it used {self.cpu_share:.0%} of a core"
-        withheld = self.withheld()
-        if (unsure := withheld["busy_process"] + withheld["slow_consumer"]) > 0.05 * len(self.calls):
-            return f"it was too busy to time {unsure} of {len(self.calls)} calls"
+        unsure = sum(self.withheld()[reason] for reason in CLIENT_REASONS)
+        if unsure > max(0.05 * len(self.calls), 1):
+            return "it was too busy to time every call"
         if self.late_starts > 0.05 * len(self.calls):
             return f"it started {self.late_starts} trials late"
         ours = sum(self.values(catalog.OVERHEAD.name)) + sum(self.values(catalog.CONSUMER_LAG.name))
@@ -86,14 +99,6 @@ class Result:
         if theirs and ours > 0.05 * theirs:
             return f"it added {ours / theirs:.0%} to the time of the calls"
         return None
-
-
-def _share_within(call: Call, stretches: Sequence[tuple[float, float]]) -> float:
-    """Of the time in which its tokens came."""
-    begin = call.start if call.first_token is None else call.first_token
-    if call.end <= begin:
-        return float(any(start < call.end <= end for start, end in stretches))
-    return sum(max(min(call.end, end) - max(begin, start), 0) for start, end in stretches) / (call.end - begin)
 
 
 def _verdict(record: Mapping[str, Any], limits: Limits) -> bool | None:

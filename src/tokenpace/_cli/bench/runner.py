@@ -102,7 +102,12 @@ class Runner:
         warm: list[float] = []
         idle: list[float] = []
 
+        # Users who start together stay in step, and hit the server in waves that no real traffic has.
+        replies = [call.end - call.first_token for call in pairing.warmups if call.ok and call.first_token]
+        spread = min(replies, default=0) if self.plan.ramp(load) else 0
+
         async def user(index: int) -> None:
+            await asyncio.sleep(spread * index / load.users)
             calls = await self._trial(pairing, load, index, warmup=True) if self.plan.ramp(load) else []
             measured: list[Call] = []
             for number in numbers:

@@ -14,6 +14,7 @@ from .results import Result
 from .runner import Pairing
 
 DASH = "\N{EN DASH}"
+_NO_PREFILL = "Prefill speed needs a cache miss, and either the server's own prefill time or 16,000 input tokens."
 
 
 class Table(NamedTuple):
@@ -37,6 +38,7 @@ class Section(NamedTuple):
     title: str
     tables: list[Table]
     curves: dict[str, list[Point]]
+    verdicts: list[str]
     notes: list[str]
 
 
@@ -48,8 +50,10 @@ def sections(plan: Plan, done: Sequence[Result]) -> Iterator[Section]:
         if plan.loads != (ALONE,):
             tables.append(_system(ours, plan.limits))
             curves = _curves(ours, plan.limits)
-        notes = [*_verdicts(ours, plan.limits), *(note for result in ours for note in _notes(result))]
-        yield Section(_title(workload, ours), tables, curves, notes)
+        notes = [note for result in ours for note in _notes(result)]
+        if any(result.good and not result.prefill_speeds() for result in ours):
+            notes.append(_NO_PREFILL)
+        yield Section(_title(workload, ours), tables, curves, list(_verdicts(ours, plan.limits)), notes)
 
 
 def warmup(pairings: Sequence[Pairing]) -> Table | None:
@@ -101,7 +105,7 @@ def _system(ours: Sequence[Result], limits: Limits) -> Table:
         requests, tokens = result.system_speed() or (None, None)
         line = [result.target.name, str(result.load), *map(_number, (requests, tokens, _per_user(result)))]
         if limits:
-            share = result.share_within(limits)
+            share = result.within_limits(limits)
             # Rounded down, so that a load that misses never shows the share that it needed.
             line.append(DASH if share is None else f"{int(share * 1000 + 1e-9) / 10:g}%")
         lines.append(line)
@@ -134,10 +138,10 @@ def _verdicts(ours: Sequence[Result], limits: Limits) -> Iterator[str]:
         name, goal = sweep[0].target.name, f"{limits} for {results.REQUIRED_SHARE:.0%} of calls"
         if best := results.highest_load(sweep, limits):
             yield f"{name}: the highest load with {goal} is {best.load}{', the highest tried' * (best is sweep[-1])}."
-        elif all(result.share_within(limits) is None for result in sweep):
+        elif all(result.within_limits(limits) is None for result in sweep):
             yield f"{name}: too few calls have the figures to tell whether it keeps {limits}."
         else:
-            yield f"{name}: no load had {goal}."
+            yield f"{name}: no load met the limits ({goal})."
 
 
 def _notes(result: Result) -> Iterator[str]:
@@ -146,8 +150,9 @@ def _notes(result: Result) -> Iterator[str]:
     problems = {call.record[names.ERROR_TYPE]: call.problem for call in failed}
     for cause, count in Counter(call.record[names.ERROR_TYPE] for call in failed).items():
         yield f"{where}: {count} of {total} calls failed ({cause}): {problems[cause]}."
-    for reason, count in result.withheld().items():
-        yield f"{where}: {count} of {total} calls have no decode speed: {names.WITHHELD_REASONS.get(reason, reason)}."
+    if withheld := result.withheld():
+        reasons = "; ".join(names.WITHHELD_REASONS.get(reason, reason) for reason, _ in withheld.most_common())
+        yield f"{where}: {withheld.total()} of {total} calls have no decode speed: {reasons}."
     if not result.good:
         return
     hits = result.values(names.CACHE).count("hit")
@@ -163,6 +168,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"{where}: most replies stopped before half of the {result.workload.output_tokens:,} tokens allowed."
     if result.load != ALONE and result.system_speed() is None:
         yield f"{where}: the load was not steady for long enough to give a system speed; run more trials."
+    if result.fell_behind():
+        yield f"{where}: the server fell behind, so it cannot keep up this rate."
     if sign := result.client_trouble():
         yield f"Warning: for {where}, this client may be the bottleneck, not the server: {sign}."
 

@@ -82,9 +82,9 @@ def show(warmup: summary.Table | None, sections: Sequence[summary.Section]) -> N
             _table(console, table)
         if section.curves:
             console.out("", *map(rows.printable, chart.draw(section.curves, min(width, 80))), sep="\n")
-        if section.notes:
+        if notes := [*section.verdicts, *section.notes]:
             console.print()
-        for note in map(rows.printable, section.notes):
+        for note in map(rows.printable, notes):
             console.out(textwrap.fill(note, console.width, subsequent_indent="  ", break_on_hyphens=False))
 
 

@@ -27,9 +27,10 @@ def write(
     parts = [f"<p>{page.text(line)}</p>" for line in endings]
     for section in sections:
         parts.append(f"<h2>{page.text(section.title)}</h2>")
-        parts += [f"<p>{page.text(note)}</p>" for note in section.notes]
+        parts += [f"<p><b>{page.text(verdict)}</b></p>" for verdict in section.verdicts]
         parts += [_plot(section.curves, plan.limits.tpot)] if section.curves else []
         parts += map(_table, section.tables)
+        parts += [f"<p>{page.text(note)}</p>" for note in section.notes]
     targets = [(t.name, t.model, t.api, t.endpoint, plan.region or summary.DASH) for t in plan.targets]
     parts.append("<h2>How it was run</h2>")
     parts.append(page.table(("target", "model", "API", "endpoint", "region"), targets, 5))
@@ -38,7 +39,7 @@ def write(
 
 
 def _table(table: summary.Table) -> str:
-    return f"<p>{page.text(table.title)}</p>{page.table(table.headers, table.rows, table.text_columns)}"
+    return f"<h3>{page.text(table.title)}</h3>{page.table(table.headers, table.rows, table.text_columns)}"
 
 
 def _plot(curves: Mapping[str, Sequence[summary.Point]], tpot: float | None) -> str:

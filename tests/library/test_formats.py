@@ -29,7 +29,8 @@ def play_all(provider, seen, client, script, pace=lambda index: 0):
         for name in FORMATS:
             served[name] = threads.submit(one, name)
             time.sleep(0.06)  # Setting a client up holds the GIL, and all at once would make a busy process.
-    return [(call, served[call["format"]].result()) for call in seen.calls(len(FORMATS))]
+    served = {name: future.result() for name, future in served.items()}
+    return [(call, served[call["format"]]) for call in seen.calls(len(FORMATS))]
 
 
 def schedule(wire):

@@ -201,9 +201,10 @@ def test_a_stream_that_is_left_early_is_cancelled(provider, seen, leave):
 )
 def test_a_cancelled_task(provider, seen, reply):
     play = provider.play(reply)
+    api = openai_client(play, "AsyncOpenAI")
 
     async def read():
-        async with openai_client(play, "AsyncOpenAI") as api:
+        async with api:
             return [item async for item in await api.chat.completions.create(**CHAT)]
 
     async def app():
@@ -244,3 +245,10 @@ def test_a_call_made_by_an_in_process_gateway_is_a_call_of_its_own(provider, see
         ("127.0.0.1", 1),
         ("gateway.test", 1),
     ]
+
+
+@pytest.mark.parametrize("hook", ["request", "response"])
+def test_a_call_made_by_an_event_hook_is_a_call_of_its_own(provider, seen, hook):
+    httpx, url = pytest.importorskip("httpx"), provider.play(instant()).url + CHAT_PATH
+    httpx.Client(event_hooks={hook: [lambda _: httpx.post(url, json=CHAT)]}).post(url, json=CHAT)
+    assert [(call["outcome"], call["attempts"]) for call in seen.calls(2)] == [("ok", 1)] * 2

@@ -105,6 +105,10 @@ class Exchange:
         """Whether the tap should now send the request as the app made it."""
         return self._target.changed_body is not None and usage.may_be_refusal(self._target.key, status)
 
+    def is_retried_by(self, target: Target) -> bool:
+        failed = self._attempt.outcome == "error" or not self.has_response
+        return failed and target.request.model == self._target.request.model
+
     @guarded
     def unreadable(self) -> None:
         """The provider has answered, but the body is out of reach."""
@@ -130,6 +134,8 @@ class Exchange:
             self._arrivals.read(self._began, returned, self._pulse.proven, len(data), signal > 0)
             if signal == MILESTONE or self._careful:
                 self._date(decoder, signal, returned)
+                if decoder.reply.error:  # Some SDKs raise now, and leave the response open until it is collected.
+                    self._settle(returned)
             if decoder.forward is not None:
                 return decoder.forward or None
             return data if self.inflates else chunk
@@ -149,10 +155,9 @@ class Exchange:
         self._inflated += len(data)
         return data
 
-    def _date(self, decoder: Decoder, signal: int, returned: float, *, sample: bool = True) -> None:
+    def _date(self, decoder: Decoder, signal: int, returned: float) -> None:
         attempt, reply = self._attempt, decoder.reply
-        if sample:
-            self._sample()
+        self._sample()
         if signal and self.is_shared and self.is_shared():
             attempt.shared_connection = True
         if reply.first_token and not attempt.first_token:
@@ -214,26 +219,30 @@ class Exchange:
     def _conclude(
         self, now: float, *, exhausted: bool = False, error: str | None = None, from_finalizer: bool = False
     ) -> bytes:
-        attempt, decoder = self._attempt, self._decoder
-        if attempt.outcome:
-            return b""
         if from_finalizer or self._call.worker.collecting():
             # When the collector got round to it says nothing. The app left after its last read.
             now = max(self._began, self._arrivals.returned)
-        self._decoder = self._socket = self.is_shared = None
+        decoder, self._decoder = self._decoder, None
+        self._socket = self.is_shared = None
         self._next_sample = _NEVER
-        self._pulse.release(id(self))
         try:
             return self._close(decoder) if decoder else b""
         finally:
-            attempt.conclude(now, exhausted=exhausted, error=error)
+            self._settle(now, exhausted=exhausted, error=error, from_finalizer=from_finalizer)
+
+    def _settle(
+        self, now: float, *, exhausted: bool = False, error: str | None = None, from_finalizer: bool = False
+    ) -> None:
+        if self._attempt.outcome is None:
+            self._pulse.release(id(self))
+            self._attempt.conclude(now, exhausted=exhausted, error=error)
             if self._last:
                 self._call.finish(now, from_finalizer=from_finalizer)
 
     def _close(self, decoder: Decoder) -> bytes:
         attempt, arrivals, target = self._attempt, self._arrivals, self._target
         if (signal := decoder.close()) and decoder.streamed:
-            self._date(decoder, signal, arrivals.returned, sample=False)
+            self._date(decoder, signal, arrivals.returned)
         attempt.streamed = decoder.streamed
         if attempt.end and not attempt.shared_connection:
             attempt.longest_pause = arrivals.longest_pause()

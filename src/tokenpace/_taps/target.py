@@ -1,6 +1,7 @@
 """Recognises an LLM call: its path and its body must both say so."""
 
 from collections.abc import Callable, Mapping
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _options
@@ -83,5 +84,9 @@ def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":
     """Starts an attempt: a further one of the scope's call, or the first of a new call."""
     from .exchange import Exchange
 
-    scope.exchange = Exchange(target, scope.start, scope.exchange, asynchronous)
+    previous, start = scope.exchange, scope.start
+    if previous and not previous.is_retried_by(target):  # One of the client's event hooks makes a call of its own.
+        previous.is_last(None)
+        previous, start = None, perf_counter()
+    scope.exchange = Exchange(target, start, previous, asynchronous)
     return scope.exchange

@@ -79,7 +79,8 @@ def flush(timeout: float, first: Callable[[], None]) -> bool:
         first()
         failures = _pipeline.failures if _pipeline else 0
         providers = [provider for provider, _ in list(_tracers.values())] + metrics.providers()
-        flushed = [each.force_flush(int(timeout * 1000)) for each in providers if hasattr(each, "force_flush")]
+        patience = int(max(timeout, 30) * 1000)  # The flusher keeps the time. Some SDKs complain when theirs is up.
+        flushed = [each.force_flush(patience) for each in providers if hasattr(each, "force_flush")]
         return False not in flushed and not (_pipeline and _pipeline.failures > failures)
 
     return _flusher.run(flush_all, timeout)

@@ -3,8 +3,9 @@
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA
-from support import backends, fleet
+from support import fleet
 from support.commands import finish
+from support.inbox import inbox
 from support.provider import chat
 
 pytestmark = pytest.mark.stack
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.stack
 @pytest.fixture(scope="module")
 def posts(provider):
     play = provider.play(chat())
-    with backends.inbox() as vendor:
+    with inbox() as vendor:
         result = finish(
             *fleet.command(fleet.calls(3, play, "m"), fleet.calls(2, play, "m")),
             OTEL_EXPORTER_OTLP_ENDPOINT=f"{vendor.url}/otlp",

@@ -11,6 +11,7 @@ import pytest
 from support import backends, fleet, grafana
 from support.commands import TOKENPACE, eventually, finish, running, saved
 from support.fleet import calls
+from support.inbox import inbox
 from support.provider import chat, completion, refusal, spread
 
 from tokenpace._core import catalog
@@ -39,7 +40,7 @@ class Stack(SimpleNamespace):
 def stack(tmp_path_factory, provider):
     folder = tmp_path_factory.mktemp("stack")
     with (
-        backends.inbox() as webhook,
+        inbox() as webhook,
         backends.Jaeger(folder) as jaeger,
         backends.Collector(folder, jaeger) as collector,
         backends.Alertmanager(folder, webhook) as alertmanager,

@@ -6,11 +6,9 @@ import os
 import shutil
 import socket
 import subprocess
-import threading
 import urllib.error
 import urllib.parse
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import yaml
@@ -34,29 +32,6 @@ def fetch(address, path, **form):
     except urllib.error.HTTPError as error:
         with error:
             raise OSError(f"{error.code} from {path}: {error.read().decode()}") from None
-
-
-@contextlib.contextmanager
-def inbox():
-    """An HTTP server that keeps the path, headers and body of each POST."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 class Server:
@@ -139,7 +114,7 @@ class Alertmanager(Server):
 class Prometheus(Server):
     def __init__(self, folder, collector, alertmanager=None):
         config, address = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text()), free_address()
-        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "5s"}
+        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "10s"}
         config["scrape_configs"][0]["static_configs"][0]["targets"] = [collector.address]
         config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = (
             [alertmanager.address] if alertmanager else []

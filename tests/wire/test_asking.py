@@ -86,5 +86,7 @@ def test_a_bug_in_a_format_loses_none_of_the_apps_bytes():
     decoder._format = decoder._format._replace(frame=lambda *_: 1 / 0)
     decoder.feed(TOKENS[0][:9])
     decoder.feed(TOKENS[0][9:] + TOKENS[1][:9])
-    assert decoder.forward == TOKENS[0] + TOKENS[1][:9]
+    assert (decoder.forward, decoder.owed) == (TOKENS[0], [TOKENS[1][:9]])
+    decoder.close()
+    assert decoder.forward == TOKENS[1][:9]
     assert decoder.reply.unreadable and isinstance(decoder.fault, ZeroDivisionError)

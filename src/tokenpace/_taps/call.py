@@ -44,7 +44,7 @@ class Call:
     @guarded
     def _abandon(self) -> None:
         now = perf_counter()
-        last = self.timeline.attempts[-1]
+        last = self.timeline.attempts[-1] if self.timeline.attempts else self.attempt(now)
         if last.outcome is None:
             last.conclude(now)
         self.finish(now)

@@ -91,6 +91,7 @@ class session:
             opened.leave(type(error).__name__ if isinstance(error, Exception) else None)
 
 
+@guarded
 def _restore(token: contextvars.Token[Any]) -> bool:
     try:
         token.var.reset(token)

@@ -125,32 +125,32 @@ class Exchange:
 
     def read(self, chunk: bytes) -> bytes | None:
         """Returns what the app should get, or None if that is nothing."""
-        returned, decoder = perf_counter(), self._decoder
-        if decoder is None:
-            return chunk
+        returned, decoder, data = perf_counter(), self._decoder, chunk
         try:
-            data = self._decompress(chunk) if self._inflate else chunk
+            if self._inflate:
+                data = self._decompress(chunk)
+                chunk = data if self.inflates else chunk
+            if decoder is None:
+                return chunk
             signal = decoder.feed(data)
+        except Exception as error:
+            self._decoder, self._attempt.reply.unreadable = None, True
+            if not isinstance(error, ValueError):  # Corrupt compression, which the client will complain of.
+                contain(error)
+            return b"".join([*decoder.owed, chunk]) if decoder else chunk
+        try:
             self._arrivals.read(self._began, returned, self._pulse.proven, len(data), signal > 0)
             if signal == MILESTONE or self._careful:
                 self._date(decoder, signal, returned)
                 if decoder.reply.error:  # Some SDKs raise now, and leave the response open until it is collected.
                     self._settle(returned)
-            if decoder.forward is not None:
-                return decoder.forward or None
-            return data if self.inflates else chunk
         except Exception as error:
-            self._decoder, self._attempt.reply.unreadable = None, True
-            contain(error)
-            return chunk
+            decoder.fault = error  # It must go on hiding the usage frame.
+        return chunk if decoder.forward is None else decoder.forward or None
 
     def _decompress(self, chunk: bytes) -> bytes:
         assert self._inflate
-        try:
-            data = self._inflate(chunk)
-        except ValueError:
-            self._decoder, self._attempt.reply.unreadable = None, True
-            return b""
+        data = self._inflate(chunk)
         self._compressed += len(chunk)
         self._inflated += len(data)
         return data

@@ -46,6 +46,8 @@ PATCHES = {
     "requests.sessions": (Patch("Session", "send", "loops.requests"),),
 }
 
+incomplete: set[str] = set()
+"""The taps that lack one of their hooks."""
 _applied: dict[tuple[type, str], tuple[Any, Any]] = {}  # What each class had of its own, and what it has now.
 
 
@@ -62,6 +64,7 @@ def install() -> None:
 
 def remove() -> None:
     """A wrapper that someone else has wrapped since must stay. It passes all through while tokenpace is off."""
+    incomplete.clear()
     for (owner, method), (original, wrapper) in list(_applied.items()):
         if vars(owner).get(method) is wrapper:
             del _applied[owner, method]
@@ -108,6 +111,7 @@ def _patch(name: str) -> None:
     for patch in PATCHES[name]:
         owner: Any = getattr(sys.modules.get(name), patch.owner, None)
         if not hasattr(owner, patch.method):
+            incomplete.add(patch.wrapper.partition(".")[0])
             target = f"{name}.{patch.owner}.{patch.method}"
             warn_once(target, f"this version has no {target}, so calls through it may be missed or less exact.")
         elif (owner, patch.method) not in _applied:  # One class can have two names: httpx2 can stand in for httpx.

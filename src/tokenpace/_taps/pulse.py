@@ -14,7 +14,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from .._guard import after_fork
+from .._guard import after_fork, guarded
 
 _QUICK = 0.02  # While a figure rests on the heartbeat alone.
 _STEADY = 0.04  # Enough to vouch for a pause.
@@ -111,6 +111,7 @@ class _AsyncioPulse(Pulse):
             loop = sys.modules["asyncio"].get_running_loop()
             loop.call_later(period, self._turn, loop, None, _TURNS, context=contextvars.Context())
 
+    @guarded
     def _turn(self, loop: Any, began: float | None, left: int) -> None:
         began = began or perf_counter()
         if left:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from .._guard import guarded
 from .._wire.routes import Route
+from . import patching
 from .loops import Args, Keywords, argument
 from .scope import Scope, sending
 from .target import Target, begin, find_route, identify
@@ -85,7 +86,13 @@ def _is_sending(pool: Any, args: Args, kwargs: Keywords) -> bool:
 @guarded
 def _identify(scope: Scope, route: Route, pool: Any, args: Args, kwargs: Keywords) -> Target | None:
     url, body = argument(args, kwargs, 1, "url"), argument(args, kwargs, 2, "body")
-    return identify(scope, route, *_place(pool, url), url, body, _headers(pool, args, kwargs))
+    target = identify(scope, route, *_place(pool, url), url, body, _headers(pool, args, kwargs))
+    return target if not target or _can_see_body(pool) else target._replace(changed_body=None)
+
+
+def _can_see_body(pool: Any) -> bool:
+    """If not, the frame that we asked for could not be taken out again."""
+    return hasattr(pool.ConnectionCls, "response_class") and "urllib3" not in patching.incomplete
 
 
 def _headers(pool: Any, args: Args, kwargs: Keywords) -> Any:

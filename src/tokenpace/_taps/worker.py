@@ -62,9 +62,10 @@ class Worker:
         self._collecting = threading.get_ident() if phase == "start" else None
 
     def _run(self) -> None:
+        step = guarded(self.pulse.step)
         while True:
             with contextlib.suppress(queue.Empty):
-                if not self._bell.get(timeout=self.pulse.step()):
+                if not self._bell.get(timeout=step()):
                     return
                 self.drain()
 

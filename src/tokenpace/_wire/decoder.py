@@ -4,7 +4,7 @@ The rules that it keeps:
 - The result, and the bytes forwarded, are the same however the body is cut into reads.
 - Every frame is parsed until the first token and after the finish. In between the decoder coasts: it parses only
   the frames in which a byte search finds something notable.
-- It never raises, and what it cannot read passes through.
+- No bytes make it raise, and what it cannot read passes through.
 """
 
 from collections.abc import Callable
@@ -42,7 +42,9 @@ class Decoder:
         self.streamed = self._sniffer.expects_stream
         self.forward: bytes | None = None
         self.fault: Exception | None = None
-        """A bug of ours that made the reply unreadable."""
+        """A bug in reading a frame. Frames are still forwarded as before, but the reply ends up unreadable."""
+        self.owed: list[bytes] = []
+        """What is being held back from the app, for whoever has to go on without this decoder."""
 
         # All that the fast path needs, one attribute away.
         self._coasting = False
@@ -69,7 +71,9 @@ class Decoder:
 
     def close(self) -> int:
         """Decodes what is pending, once the body has ended or been abandoned."""
-        return self._advance(b"", last=True)
+        status = self._advance(b"", last=True)
+        self.reply.unreadable |= self.fault is not None
+        return status
 
     def _advance(self, data: bytes, last: bool) -> int:
         self.forward = None
@@ -88,6 +92,10 @@ class Decoder:
         status, kept = self._decode(framing, body, last) if framing else (NOTHING, [])
         if self._hiding:
             self.forward = _changed(data, blank + b"".join(kept))
+        if self._hiding and not (blank or kept):
+            self.owed.append(data)
+        else:
+            self.owed = [bytes(framing.held if framing else self._sniffer.head)] if self._hiding else []
         return status or (FRAME if data and (self.reply.unreadable or not self.streamed) else NOTHING)
 
     def _begin(self, data: bytes, last: bool) -> tuple[bytes, bytes]:
@@ -120,11 +128,7 @@ class Decoder:
             reply.unreadable |= len(frame) > MAX_FRAME
             if reply.unreadable:
                 break
-            try:
-                real, payload = self._read_frame(framing, frame, last) if self.streamed else self._read_whole(frame)
-            except Exception as error:  # The frames in hand are the app's, and must reach it whatever we got wrong.
-                self.fault, reply.unreadable = error, True
-                break
+            real, payload = self._read_frame(framing, frame, last) if self.streamed else self._read_whole(frame)
             if real:
                 status = FRAME
             if self._hiding and _is_only_usage(payload):
@@ -145,29 +149,34 @@ class Decoder:
 
     def _read_frame(self, framing: Framing, frame: bytes, last: bool) -> tuple[bool, Json | None]:
         """Returns whether the frame is a real one, and its payload if that was read."""
-        tally = self._tally
         routine = self._coasting and not self._notable(frame) and frame.rfind(_DONE) < 0
         if routine and not last and frame.rfind(self._marker) >= 0:
             return True, None
 
         name, data = framing.open(frame)
-        if data == _DONE:
-            tally.end()
-            self._coasting = False
-            return True, None
-        payload = parse(data)
-        if name != "error" and (not data or name in _KEEP_ALIVES or payload.get("type") in _KEEP_ALIVES):
-            return False, None
-        if routine or not (payload or name == "error"):
-            return bool(payload) or not last, None  # What is left at the end may be half a frame.
+        payload = None if data == _DONE else parse(data)
+        if payload is not None and name != "error":
+            if not data or name in _KEEP_ALIVES or payload.get("type") in _KEEP_ALIVES:
+                return False, None
+            if routine or not payload:
+                return bool(payload) or not last, None  # What is left at the end may be half a frame.
+        try:
+            self._take_in(name, payload)
+        except Exception as error:
+            self.fault, self._coasting = error, False
+        return True, payload
 
+    def _take_in(self, name: str, payload: Json | None) -> None:
+        """No payload stands for `[DONE]`."""
         had_token = self.reply.first_token
-        self._format.frame(tally, name, payload)
+        if payload is None:
+            self._tally.end()
+        else:
+            self._format.frame(self._tally, name, payload)
+            self._note_error(name, payload)
         if self.reply.first_token and not had_token:
             self.reply.opening_bytes = self._offset
-        self._note_error(name, payload)
         self._change_gear()
-        return True, payload
 
     def _change_gear(self) -> None:
         reply, format = self.reply, self._format

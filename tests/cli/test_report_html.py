@@ -89,7 +89,7 @@ def test_users_text_stays_text(show, tmp_path):
     }
     log = write(tmp_path / "calls.jsonl", [stream(model=text, more={text: text})] * 20 + [failure(text, text), session])
     page = show(log, "--by", "model", "--ttft", "1ms")
-    assert page.locator("img, a").count() == 0
+    assert page.locator("img, a:not(.modebar-btn)").count() == 0
     assert page.locator(".legendtext").first.text_content() == text
     assert page.locator(".ytick").last.text_content() == text
     assert set(column(page, 2)) == {text}

@@ -29,6 +29,11 @@ def trusted(value: float, doubt: float) -> bool:
     return doubt <= TOLERANCE or doubt <= TOLERANCE * (value - doubt)
 
 
+def refutes(sample: "Sample", proven: float) -> bool:
+    """Whether a read that has returned cannot have been waiting at `proven`, as nothing has arrived since."""
+    return sample.last_data < proven - _COARSE
+
+
 class Bounds(NamedTuple):
     earliest: float
     latest: float
@@ -161,8 +166,10 @@ class Arrivals:
         """Says that the last read held the first token, whose frame ended `opening_bytes` into the body."""
         bounds = self.bounds()
         self._first_token, self._opening, self._in_burst = bounds.latest, opening_bytes, True
-        self._blind_since = self._caught_up = self.returned
-        self._longest_pause = self._longest_possible_pause = 0.0
+        # If it was read late, any pause may lie among the frames that piled up behind it.
+        unseen = self.returned - bounds.earliest
+        self._blind_since = self._caught_up = bounds.earliest if unseen > TOLERANCE else self.returned
+        self._longest_pause, self._longest_possible_pause = 0.0, unseen
         return bounds
 
     def _follow_burst(self, began: float, took: float, proven: float) -> None:

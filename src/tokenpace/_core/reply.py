@@ -27,6 +27,8 @@ class Reply:
     error: str | None = None
     """The provider's error code, never its message."""
     unreadable = False
+    usage_removed = False
+    """The frame with the counts was taken out, so no one above tokenpace has seen them."""
 
     model: str | None = None
     id: str | None = None

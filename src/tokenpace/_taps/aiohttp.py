@@ -49,6 +49,14 @@ async def request(wrapped: Method, session: Any, args: Args, kwargs: Keywords) -
         return await wrapped(*args, **kwargs)
 
 
+async def get_connection(wrapped: Method, connector: Any, args: Args, kwargs: Keywords) -> Any:
+    """On a kept connection, `start` would be too late to say this: the request has gone by then."""
+    connection = await wrapped(*args, **kwargs)
+    if exchange := _exchange_for(getattr(argument(args, kwargs, 0, "req"), "url", None)):
+        exchange.dispatched(new_connection=False)
+    return connection
+
+
 async def connect(wrapped: Method, connector: Any, args: Args, kwargs: Keywords) -> Any:
     if exchange := _exchange_for(getattr(argument(args, kwargs, 0, "req"), "url", None)):
         exchange.dispatched(new_connection=True)
@@ -110,9 +118,9 @@ def _identify(scope: Scope, route: Route, session: Any, url: Any, kwargs: Keywor
     body = kwargs.get("data") if kwargs.get("json") is None else kwargs["json"]
     if isinstance(body, dict) and body is not kwargs.get("json"):
         return None  # A form.
-    target = identify(scope, route, url.host, url.port, url.raw_path, body, headers, session.json_serialize)
-    # No frame can be taken out of a body that the app expects to get compressed.
-    return target if not target or _decompresses(session, kwargs) else target._replace(changed_body=None)
+    editable = _decompresses(session, kwargs)  # No frame can be taken out of a body that the app wants compressed.
+    host, path, serialize = url.host, url.raw_path, session.json_serialize
+    return identify(scope, route, host, url.port, path, body, headers, editable=editable, serialize=serialize)
 
 
 def _decompresses(session: Any, kwargs: Keywords) -> bool:

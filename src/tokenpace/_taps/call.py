@@ -62,6 +62,8 @@ class Call:
         ):
             if bounds and figure.name in found:  # An event's time would give a withheld figure away.
                 events.append((event, bounds.latest))
+        if last.reply.usage_removed:
+            self._record.counted_elsewhere = False
         try:
             self._record.end(timeline.ended, found, events)
         finally:

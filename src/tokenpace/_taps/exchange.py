@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from .._core import names
-from .._core.arrival import Arrivals, Bounds
+from .._core.arrival import Arrivals, Bounds, refutes
 from .._guard import contain, guarded
 from .._wire.compression import inflater
 from .._wire.decoder import MILESTONE, Decoder
@@ -40,7 +40,7 @@ class Exchange:
     _careful = True  # Each read is dated, not only the milestones.
 
     def __init__(self, target: Target, start: float, previous: "Exchange | None", asynchronous: bool) -> None:
-        self._target = target
+        self._target, self._threaded = target, not asynchronous
         if previous:
             previous.closed()
         self._call: Call = previous._call if previous else Call(target.options, target.request, start, _server(target))
@@ -96,7 +96,7 @@ class Exchange:
             self.inflates = asked
         self._decoder = target.route.decoder(target.request, content_type, hide_usage=asked)
         self._attempt.reply = self._decoder.reply
-        self._arrivals.read(self._began, now, self._pulse.proven, 0, False)
+        self._arrivals.read(self._began, now, self._proof(now), 0, False)
         self._sample()
         self._began = now
         return True
@@ -139,7 +139,8 @@ class Exchange:
                 contain(error)
             return b"".join([*decoder.owed, chunk]) if decoder else chunk
         try:
-            self._arrivals.read(self._began, returned, self._pulse.proven, len(data), signal > 0)
+            proven = self._proof(returned) if self._pulse.proven >= self._began else 0.0
+            self._arrivals.read(self._began, returned, proven, len(data), signal > 0)
             if signal == MILESTONE or self._careful:
                 self._date(decoder, signal, returned)
                 if decoder.reply.error:  # Some SDKs raise now, and leave the response open until it is collected.
@@ -147,6 +148,13 @@ class Exchange:
         except Exception as error:
             decoder.fault = error  # It must go on hiding the usage frame.
         return chunk if decoder.forward is None else decoder.forward or None
+
+    def _proof(self, returned: float) -> float:
+        """The heartbeat's, unless the kernel shows that this thread alone was held up, with its data at hand."""
+        proven = min(self._pulse.proven, returned)
+        if self._threaded and self._socket and (sample := kernel.sample(self._socket)) and refutes(sample, proven):
+            return 0.0
+        return proven
 
     def _decompress(self, chunk: bytes) -> bytes:
         assert self._inflate

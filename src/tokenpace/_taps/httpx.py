@@ -38,7 +38,7 @@ def send_one(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywo
     if not (route := _route(request)):
         return wrapped(*args, **kwargs)
     with Scope() as scope:
-        target = _identify(scope, route, request)
+        target = _identify(scope, route, client, request)
         while target and (trip := _start(scope, target, request, asynchronous=False)):
             with trip:
                 response = wrapped(trip.request)
@@ -54,7 +54,7 @@ async def send_one_async(wrapped: Callable[..., Awaitable[Any]], client: Any, ar
     if not (route := _route(request)):
         return await wrapped(*args, **kwargs)
     with Scope() as scope:
-        target = _identify(scope, route, request)
+        target = _identify(scope, route, client, request)
         while target and (trip := _start(scope, target, request, asynchronous=True)):
             with trip:
                 response = await wrapped(trip.request)
@@ -71,13 +71,15 @@ def _route(request: Any) -> Route | None:
 
 
 @guarded
-def _identify(scope: Scope, route: Route, request: Any) -> Target | None:
+def _identify(scope: Scope, route: Route, client: Any, request: Any) -> Target | None:
     url = request.url
     port = url.port or (443 if url.scheme == "https" else 80)
-    if not isinstance(request.stream, _library(request.__class__).ByteStream):
+    library = _library(request.__class__)
+    if not isinstance(request.stream, library.ByteStream):
         return None  # Looking at a body that is streamed would use it up.
     body = b"".join(request.stream)
-    return identify(scope, route, url.host, port, url.raw_path.decode("latin-1"), body, request.headers)
+    mocked = isinstance(client._transport_for_url(url), library.MockTransport)
+    return identify(scope, route, url.host, port, url.raw_path.decode(), body, request.headers, mocked=mocked)
 
 
 class _Trip:

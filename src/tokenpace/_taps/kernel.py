@@ -17,6 +17,7 @@ _TCP_INFO = struct.Struct("=52xI72xQ")  # tcpi_last_data_recv, tcpi_bytes_receiv
 _SO_MEMINFO = 55
 _MEMINFO = struct.Struct("=II")  # memory in use, and its ceiling
 _LOW_WATER = 2 * 1024 * 1024
+_TRIES, _PROMPT = 4, 0.002
 
 
 def sample(connection: Any) -> Sample | None:
@@ -27,12 +28,15 @@ def sample(connection: Any) -> Sample | None:
         # In this order, data that comes in between can only make a frame look later, never earlier.
         unread = int.from_bytes(ioctl(connection.fileno(), FIONREAD, b"\0\0\0\0"), sys.byteorder)
         memory, capacity = _MEMINFO.unpack(connection.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))
-        before = perf_counter()
-        idle, received = _TCP_INFO.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+        for _ in range(_TRIES):
+            # The stamp is relative to the moment of the call, so the thread must not have been held up round it.
+            before = perf_counter()
+            info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            if perf_counter() - before < _PROMPT:
+                break
+        idle, received = _TCP_INFO.unpack(info)
     except (OSError, ValueError, TypeError, AttributeError, struct.error):
         return None
-    # The stamp is relative to the moment of the call. The clock is read before it because getting the GIL back
-    # afterwards can take long.
     return Sample(before, before - idle / 1000, received, unread, capacity, memory) if received else None
 
 

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _options
@@ -31,6 +31,7 @@ PATCHES = {
     "httpx2": _HTTPX,
     "aiohttp": (
         Patch("ClientSession", "_request", "aiohttp.request"),
+        Patch("BaseConnector", "connect", "aiohttp.get_connection"),
         Patch("TCPConnector", "_create_connection", "aiohttp.connect"),
         Patch("ClientResponse", "start", "aiohttp.start"),
     ),
@@ -106,16 +107,40 @@ def _hook(name: str) -> Callable[[Any], Any]:
 def _patch(name: str) -> None:
     if _options.current is None:
         return
-    import wrapt
-
     for patch in PATCHES[name]:
         owner: Any = getattr(sys.modules.get(name), patch.owner, None)
         if not hasattr(owner, patch.method):
             incomplete.add(patch.wrapper.partition(".")[0])
             target = f"{name}.{patch.owner}.{patch.method}"
             warn_once(target, f"this version has no {target}, so calls through it may be missed or less exact.")
-        elif (owner, patch.method) not in _applied:  # One class can have two names: httpx2 can stand in for httpx.
-            module, function = patch.wrapper.split(".")
-            wrapper = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-            original = vars(owner).get(patch.method)
-            _applied[owner, patch.method] = original, wrapt.wrap_function_wrapper(owner, patch.method, wrapper)
+            continue
+        module, function = patch.wrapper.split(".")
+        wrapper = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+        _wrap(owner, patch.method, wrapper)
+        if patch in _STAINLESS:  # OpenInference copies the method to a subclass, where ours would be passed by.
+            for child in owner.__subclasses__():
+                if patch.method in vars(child):
+                    _wrap(child, patch.method, wrapper)
+
+
+def _wrap(owner: type, method: str, wrapper: Callable[..., Any]) -> None:
+    import wrapt
+
+    own = vars(owner).get(method)
+    # One class can have two names, as httpx2 can stand in for httpx. And a mock that ends puts back what it found.
+    if (applied := _applied.get((owner, method))) and not any(own is inner for inner in _beneath(applied[1])):
+        return
+    # An OpenTelemetry instrumentor that is switched off strips the outermost wrapper, so ours goes beneath theirs.
+    outer = None
+    while isinstance(own, wrapt.FunctionWrapper):
+        outer, own = own, own.__wrapped__
+    if outer is None:
+        ours = wrapt.wrap_function_wrapper(owner, method, wrapper)
+    else:
+        ours = outer.__wrapped__ = wrapt.FunctionWrapper(own, wrapper)
+    _applied[owner, method] = own, ours
+
+
+def _beneath(function: Any) -> Iterator[Any]:
+    while (function := getattr(function, "__wrapped__", None)) is not None:
+        yield function

@@ -20,6 +20,8 @@ _QUICK = 0.02  # While a figure rests on the heartbeat alone.
 _STEADY = 0.04  # Enough to vouch for a pause.
 _TURNS = 4
 _JITTER = 0.016  # How late an idle process's timer can be, on Windows.
+_FADING = 0.8  # One quick beat among slow ones is luck.
+_SETTLING = 0.05
 _SENDING = 4  # Connecting and sending a request takes about this many times the turns of a beat.
 
 
@@ -27,7 +29,7 @@ class Pulse:
     def __init__(self) -> None:
         self.proven = 0.0
         self.due: float | None = None
-        self._lost = self._turns_took = 0.0
+        self._lost = self._turns_took = self._planned = 0.0
         # Sets, as their updates are safe from any thread and from the garbage collector.
         self._watched: set[int] = set()
         self._closely: set[int] = set()
@@ -47,7 +49,8 @@ class Pulse:
     def lost(self, now: float) -> float:
         """A running total of the seconds for which the process was stalled."""
         due = self.due
-        return self._lost + (now - due if due is not None and now - due > _JITTER else 0.0)
+        # A stall that makes a beat late may have begun right after the beat before.
+        return self._lost + (now - self._planned if due is not None and now - due > _JITTER else 0.0)
 
     def sluggishness(self) -> float:
         """What the present load, short of stalls, adds to sending a request."""
@@ -62,13 +65,18 @@ class Pulse:
             self.due, self._turns_took = None, 0.0
             return None
         period = _QUICK if self._closely else _STEADY
-        self.due = perf_counter() + period
+        self._planned = perf_counter()
+        self.due = self._planned + period
         return period
 
     def _beaten(self, began: float) -> None:
         now = perf_counter()
         self._lost, self.due = self.lost(now), None
-        self.proven, self._turns_took = began, now - began
+        self._turns_took = max(now - began, self._turns_took * _FADING)
+        self._prove(began)
+
+    def _prove(self, began: float) -> None:
+        self.proven = began
 
 
 class ThreadPulse(Pulse):
@@ -78,10 +86,19 @@ class ThreadPulse(Pulse):
         super().__init__()
         self._rouse = rouse
         self._resting = True
+        self._settled = self._lost_before = 0.0
+
+    def _prove(self, began: float) -> None:
+        # Threads do not take turns: after a stall this one may run several times before a reader does.
+        if self._lost > self._lost_before:
+            self._settled, self._lost_before = perf_counter() + _SETTLING, self._lost
+        elif began >= self._settled:
+            self.proven = began
 
     def _wake(self) -> None:
         if self._resting:
-            self._resting, self.due = False, perf_counter() + _QUICK
+            self._planned = perf_counter()
+            self._resting, self.due = False, self._planned + _QUICK
             self._rouse()
 
     def step(self) -> float | None:

@@ -12,8 +12,6 @@ from time import perf_counter
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from .._guard import guarded
-
 if TYPE_CHECKING:
     from .exchange import Exchange
     from .target import Target
@@ -46,15 +44,12 @@ class Scope:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if self._token:
-            self._leave(self._token, error)
-
-    @guarded
-    def _leave(self, token: contextvars.Token["Scope | None"], error: BaseException | None) -> None:
-        exchange, self.exchange, self.sending, self.parsed_body, self.open = self.exchange, None, None, None, False
-        if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
-            _current.reset(token)
-        if exchange:
-            exchange.is_last(error)
+            exchange, self.open = self.exchange, False
+            self.exchange = self.sending = self.parsed_body = None
+            if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
+                _current.reset(self._token)
+            if exchange:
+                exchange.is_last(error)
 
 
 def sending() -> Scope | None:

@@ -56,9 +56,12 @@ def identify(
     url: str,
     body: Any,
     headers: Mapping[Any, Any],
+    *,
+    editable: bool = True,
+    mocked: bool = False,
     serialize: Callable[[Any], str] = str,
 ) -> Target | None:
-    """`body` is bytes, text, or a document that the client will `serialize`."""
+    """`body` is bytes, text, or a document that the client will `serialize`. `editable`: the tap can ask for usage."""
     from opentelemetry import context
 
     from .._wire.asking import with_usage
@@ -74,7 +77,7 @@ def identify(
     if request is None:
         return None
     target = Target(options, route, request, host.lower().rstrip("."), port)
-    if request.may_ask_usage and usage.should_ask(options.request_usage, target.key, headers):
+    if editable and request.may_ask_usage and usage.should_ask(options.request_usage, target.key, headers, mocked):
         body = serialize(body) if isinstance(body, dict) else body
         return target._replace(changed_body=with_usage(body.encode() if isinstance(body, str) else body))
     return target

@@ -6,7 +6,6 @@ beneath it, at the file that http.client reads the socket through.
 
 import io
 from collections.abc import Callable
-from http.client import IncompleteRead
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -16,11 +15,10 @@ from . import patching
 from .loops import Args, Keywords, argument
 from .scope import Scope, sending
 from .target import Target, begin, find_route, identify
+from .urllib3_body import WireBody
 
 if TYPE_CHECKING:
     from .exchange import Exchange
-
-_PIECE = 65_536
 
 
 def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
@@ -86,13 +84,9 @@ def _is_sending(pool: Any, args: Args, kwargs: Keywords) -> bool:
 @guarded
 def _identify(scope: Scope, route: Route, pool: Any, args: Args, kwargs: Keywords) -> Target | None:
     url, body = argument(args, kwargs, 1, "url"), argument(args, kwargs, 2, "body")
-    target = identify(scope, route, *_place(pool, url), url, body, _headers(pool, args, kwargs))
-    return target if not target or _can_see_body(pool) else target._replace(changed_body=None)
-
-
-def _can_see_body(pool: Any) -> bool:
-    """If not, the frame that we asked for could not be taken out again."""
-    return hasattr(pool.ConnectionCls, "response_class") and "urllib3" not in patching.incomplete
+    # Where we cannot get at the body, the frame that we asked for could not be taken out again.
+    editable = hasattr(pool.ConnectionCls, "response_class") and "urllib3" not in patching.incomplete
+    return identify(scope, route, *_place(pool, url), url, body, _headers(pool, args, kwargs), editable=editable)
 
 
 def _headers(pool: Any, args: Args, kwargs: Keywords) -> Any:
@@ -159,74 +153,9 @@ def _receive(response: Any, exchange: "Exchange") -> None:
     headers = response.headers
     if not exchange.responded(response.status, headers.get("content-type", ""), headers.get("content-encoding", "")):
         return
-    response.fp = io.BufferedReader(_Body(response.fp, exchange, response.chunked, response.length))
+    response.fp = io.BufferedReader(WireBody(response.fp, exchange, response.chunked, response.length))
     if exchange.edits:
         response.length = None
         del headers["content-length"]
     if exchange.inflates:
         del headers["content-encoding"]
-
-
-class _Body(io.RawIOBase):
-    """Passes the wire's bytes on, an HTTP chunk at a time. What is malformed is left for urllib3 to complain of."""
-
-    def __init__(self, source: Any, exchange: "Exchange", chunked: bool, length: int | None) -> None:
-        self._source, self._exchange, self._chunked, self._left = source, exchange, chunked, length
-        self._ready = memoryview(b"")
-        self._over = False
-
-    def readable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return int(self._source.fileno())
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            while not (self._ready or self._over):
-                self._exchange.reading()
-                self._ready = memoryview(self._chunk() if self._chunked else self._piece())
-        except BaseException as error:
-            self._exchange.closed(error)
-            raise
-        if not self._ready:
-            return int(self._source.readinto1(buffer)) if self._chunked else 0  # Trailers.
-        size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
-        return size
-
-    def _piece(self) -> bytes:
-        data = self._source.read1(_PIECE if self._left is None else min(self._left, _PIECE))
-        if self._left:
-            if not data and self._exchange.edits:  # urllib3 no longer knows the length, so it cannot notice.
-                raise IncompleteRead(b"", self._left)
-            self._left -= len(data)
-        passed = (self._exchange.read(data) or b"") if data else b""
-        self._over = not data or self._left == 0
-        return passed + (self._exchange.exhausted() or b"") if self._over else passed
-
-    def _chunk(self) -> bytes:
-        head: bytes = self._source.readline(_PIECE)
-        try:
-            size = int(head.partition(b";")[0], 16)
-        except ValueError:
-            size = -1
-        body: bytes = self._source.read(size + 2) if size > 0 else b""
-        if size <= 0 or len(body) < size + 2:
-            self._over = True
-            held = self._exchange.exhausted() if size == 0 else self._exchange.closed(IncompleteRead(b""))
-            return _framed(held) + head + body
-        passed = self._exchange.read(data := body[:size])
-        return head + body if passed is data else _framed(passed)
-
-    def close(self) -> None:
-        self._exchange.closed()
-        self._source.close()
-        super().close()
-
-    def __del__(self) -> None:
-        self._exchange.dropped()
-
-
-def _framed(data: bytes | None) -> bytes:
-    return b"%x\r\n%s\r\n" % (len(data), data) if data else b""

@@ -17,13 +17,13 @@ _SILENT, _VOLUNTEERS, _ACCEPTS, _REFUSES = range(4)
 _learned: dict[Key, int] = {}
 
 
-def should_ask(mode: bool | str, key: Key, headers: Mapping[Any, Any]) -> bool:
+def should_ask(mode: bool | str, key: Key, headers: Mapping[Any, Any], mocked: bool = False) -> bool:
     learned = _learned.get(key)
     if mode is False or learned == _REFUSES:
         return False
     if mode is not True:
         needed = hosts.known(*key[:2]) in _NEED_ASKING if learned is None else learned != _VOLUNTEERS
-        if not needed or _mocked():
+        if not needed or mocked or _mocked():
             return False
     return not _signed(headers)
 

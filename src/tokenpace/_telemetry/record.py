@@ -7,17 +7,15 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from opentelemetry import context, trace
+from opentelemetry import trace
 
 from .._core import names
 from .._guard import guarded, warn_once
 from .._options import Options
-from . import calllog, destinations, rows
+from . import calllog, destinations, others, rows
 from .processor import Sample
 
 _LONGEST_TEXT = 256
-_INFERENCE = {"chat", "text_completion", "generate_content"}
-_UTIL_GENAI_MARK = "opentelemetry.genai.client.inference.context"
 
 
 def clean(value: object) -> str:
@@ -36,7 +34,7 @@ class Record:
         self._options, self._name, self._labels, self._call = options, name, labels, call
         self._attributes = {**labels, **known}
         self._tracer, self._recorder = destinations.resolve(options)
-        self._counted_elsewhere = call and _inside_foreign_call()
+        self.counted_elsewhere = call and others.inside_foreign_call()
         self._active: Mapping[str, str] | None = None
 
     def start(self, at: float) -> None:
@@ -48,7 +46,7 @@ class Record:
             self._active = self._recorder.call_started(self._attributes, self._labels)
 
     def end(self, at: float, found: Mapping[str, Any], events: Iterable[tuple[str, float]] = ()) -> None:
-        if not self._counted_elsewhere:
+        if not self.counted_elsewhere:
             found = {**found, **{twin: found[name] for name, twin in names.STANDARD_USAGE.items() if name in found}}
         self._attributes.update(found)
         sample = Sample(self._attributes, self._labels, self._options.histograms, self.span, self._recorder)
@@ -98,18 +96,3 @@ class Record:
             calllog.append(path, calllog.entry(self._attributes, self._start_time()))
         except OSError as error:
             warn_once("log_file", f"calls are missing from the log, as {path} cannot be written: {error}")
-
-
-@guarded
-def _inside_foreign_call() -> bool:
-    """Whether another instrumentation has a span open for this same call, and will put the token counts on it."""
-    if context.get_value(_UTIL_GENAI_MARK):
-        return True
-    attributes = getattr(trace.get_current_span(), "attributes", None)
-    if not attributes:
-        return False
-    return (
-        attributes.get(names.OPERATION) in _INFERENCE
-        or attributes.get("openinference.span.kind") == "LLM"
-        or "llm.request.type" in attributes  # OpenLLMetry
-    )

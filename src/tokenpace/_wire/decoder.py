@@ -132,6 +132,7 @@ class Decoder:
             if real:
                 status = FRAME
             if self._hiding and _is_only_usage(payload):
+                reply.usage_removed = True
                 # Line ends in front of it belong to the frame before, and may have gone to the app already.
                 frames[index] = frame[: len(frame) - len(frame.lstrip(b"\r\n"))]
 

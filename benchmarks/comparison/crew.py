@@ -21,6 +21,7 @@ class AppError(Exception):
 class Crew:
     def __init__(self, pythons: Mapping[Contender, Path], url: str) -> None:
         self._pythons, self._url = pythons, url
+        self._start_ups: dict[tuple[Contender, int], list[float]] = {}
         self._apps = {contender: self._start(contender, "app") for contender in pythons}
 
     def ask(self, contenders: Iterable[Contender], method: str, *arguments: object) -> dict[Contender, Any]:
@@ -35,7 +36,13 @@ class Crew:
         except (EOFError, BrokenPipeError):
             raise AppError("A contender's process has ended; its reason stands above.") from None
 
-    def start_up(self, contender: Contender) -> list[float]:
+    def start_up(self, contender: Contender, number: int) -> list[float]:
+        """The figures of a contender's start number `number`, which two rows share."""
+        if (contender, number) not in self._start_ups:
+            self._start_ups[contender, number] = self._time_start_up(contender)
+        return self._start_ups[contender, number]
+
+    def _time_start_up(self, contender: Contender) -> list[float]:
         process = self._start(contender, "startup")
         output = process.communicate()[0]
         if process.returncode:

@@ -32,13 +32,17 @@ class Row(NamedTuple):
     def is_error(self) -> bool:
         return self.measures in ("first_token", "generation")
 
+    @property
+    def is_paced(self) -> bool:
+        return self.measures == "cpu" and bool(self.work.script and self.work.script.gap)
+
 
 def _paced(frames: int, **work: int) -> Workload:
     return Workload(Script(frames, wait=0.4, gap=0.01), **work)
 
 
 _SHORT = Workload(Script(20), calls=8)
-_PROMPT = Workload(Script(20), calls=3, prompt=10**6)
+_PROMPT = Workload(Script(20), calls=3, prompt=2**20)  # From this size the SDK encodes faster: a harder yardstick.
 _ROLE_FIRST = Workload(Script(101, wait=0.5, gap=0.01))
 _TOGETHER = Workload(_ROLE_FIRST.script._replace(role_first=False))
 _ALONE, _INSTRUMENTED = (TOKENPACE,), CONTENDERS[1:]
@@ -56,7 +60,7 @@ ROWS = (
     Row("other", "Request that is no LLM call", "cpu", Workload(None, calls=25), 60),
     Row("prompt", "1 MB prompt", "cpu", _PROMPT, 24),
     Row("prompt-unasked", "1 MB prompt, usage not asked for", "cpu", _PROMPT._replace(asks_usage=False), 48, _ALONE),
-    Row("prompt-x10", "10 MB prompt", "cpu", _PROMPT._replace(prompt=10**7, calls=1), 24, _ALONE),
+    Row("prompt-x10", "10 MB prompt", "cpu", _PROMPT._replace(prompt=10 * 2**20, calls=1), 24, _ALONE),
     Row("long-x10", "10,000-frame call", "cpu", Workload(Script(10_000)), 16, _ALONE),
     Row("memory", "Memory, 1,000 frames", "memory", Workload(Script(1000)), 1),
     Row("memory-x100", "Memory, 100,000 frames", "memory", Workload(Script(100_000)), 1),
@@ -79,10 +83,14 @@ ROWS = (
 def measure(row: Row, number: int, crew: Crew, server: Server) -> Round:
     """Round `number`. It sets the order of the contenders, and whether the bare run comes first."""
     order = random.Random(number).sample(row.contenders, len(row.contenders))
+    if row.is_paced:
+        # These take real time, so all contenders run side by side. The machine's speed drifts between a pair's two
+        # halves, and the bare app shows by how much.
+        pairs = _pairs(crew, order, row.work, number)
+        drift = pairs[BARE].value / pairs[BARE].base
+        return {each: Reading(base * drift, value) for each, (base, value) in pairs.items()}
     if row.measures == "cpu":
-        # Paced calls take real time and leave the machine nearly idle, so all contenders make them side by side.
-        groups = [order] if row.work.script and row.work.script.gap else [[contender] for contender in order]
-        return {each: pair for group in groups for each, pair in _pairs(crew, group, row.work, number).items()}
+        return {each: _pairs(crew, [each], row.work, number)[each] for each in order}
     if row.is_error:
         reported = crew.ask(order, "timings", row.work)
         return {each: Reading(server.truth[each.name][row.measures], reported[each][row.measures]) for each in order}
@@ -90,7 +98,7 @@ def measure(row: Row, number: int, crew: Crew, server: Server) -> Round:
     if row.measures == "memory":
         found = crew.ask(order, "memory", row.work, True)
     else:
-        found = {each: crew.start_up(each)[row.measures == "first_call"] for each in order}
+        found = {each: crew.start_up(each, number)[row.measures == "first_call"] for each in order}
     return {each: Reading(found[BARE], found[each]) for each in order}
 
 

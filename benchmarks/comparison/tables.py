@@ -25,9 +25,10 @@ def render(results: Results) -> str:
 
 def _cost_line(row: Row, rounds: list[Round]) -> list[str]:
     scale, unit = (1e-3, "kB") if row.measures == "memory" else (1e3, "ms")
+    has_control = row.measures == "cpu" and not row.is_paced
 
     def cell(contender: Contender) -> str:
-        if contender not in row.contenders or (contender is BARE and row.measures != "cpu"):
+        if contender not in row.contenders or (contender is BARE and not has_control):
             return ""
         found = estimate(lambda drawn: added(drawn, contender) * scale, rounds)
         spread = (found.high - found.low) / 2
@@ -43,7 +44,7 @@ def _target_lines(results: Results) -> Iterable[list[str]]:
         if all(key in results for key in target.rows):
             found = target.estimate(results)
             interval = f"{found.low:.2f} to {found.high:.2f}" if found.low < found.high else ""
-            yield [target.title, f"{target.limit:g}", f"{found.value:.2f}", interval, target.verdict(found)]
+            yield [target.title, f"{target.limit:g}", f"{found.value:.2f}", interval, target.verdict(found, results)]
 
 
 def _error_line(row: Row, rounds: list[Round]) -> list[str]:

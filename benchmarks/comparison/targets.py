@@ -13,6 +13,7 @@ Results = Mapping[str, list[Round]]
 """The rounds of each row, by its key."""
 
 _RESAMPLES = 1000
+_FEWEST_ROUNDS = 4  # With fewer, even their whole range is far short of a 90% interval.
 _MEMORY_NOISE = 10  # kB: how socket reads happen to fall moves the peak. It is a tenth of a byte per frame.
 
 
@@ -46,8 +47,10 @@ class Target(NamedTuple):
     def estimate(self, results: Results) -> Estimate:
         return estimate(self.statistic, *(results[key] for key in self.rows))
 
-    def verdict(self, found: Estimate) -> str:
+    def verdict(self, found: Estimate, results: Results) -> str:
         word = "met" if found.value <= self.limit else "missed"
+        if any(1 < len(results[key]) < _FEWEST_ROUNDS for key in self.rows):  # What needs only one round repeats.
+            return f"{word}, too few rounds"
         return f"{word}, within noise" if found.low <= self.limit < found.high else word
 
 

@@ -128,6 +128,7 @@ async def _until_stopped(runner: Runner, feed: terminal.Feed) -> int:
 
     def stop(number: int) -> None:
         received.append(number)
+        runner.stopping = True  # Before Python 3.12, a cancellation is lost if a call ends at the same moment.
         work.cancel()
 
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -17,6 +17,7 @@ UNREADABLE = "unreadable_reply"
 
 _LEAST_SHARE = 0.8
 _WRONG_TARGET = {"401", "403", "404", "405", "ConnectError", "ConnectTimeout", "ProxyError", UNREADABLE}
+_BROKEN = {"incomplete_stream", "ReadError", "WriteError", "RemoteProtocolError"}
 
 
 def check(record: dict[str, Any], fewest_tokens: int) -> None:
@@ -37,7 +38,7 @@ def fail(record: dict[str, Any], cause: str) -> None:
 def means_wrong_target(record: Mapping[str, Any]) -> bool:
     """Whether, from a target that has yet to answer, this points to a bad URL, key or model."""
     cause = str(record.get(names.ERROR_TYPE))
-    if cause == "incomplete_stream":  # With no token at all, as when the URL is that of a web page.
+    if cause in _BROKEN:  # With no token at all, as from a web page, or from a TLS port that is spoken to in plain.
         return catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name not in record
     return cause in _WRONG_TARGET or (cause.isdigit() and cause.startswith("3"))
 

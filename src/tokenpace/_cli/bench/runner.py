@@ -54,6 +54,7 @@ class Runner:
         self.unusable: dict[Target, str] = {}
         self.tokens = 0
         self.capped = False
+        self.stopping = False
         self._answered: set[Target] = set()
         self._finished = finished
         self._caller = Caller(plan.timeout)
@@ -148,7 +149,7 @@ class Runner:
             result.steady.append((min(ends), max(starts)))
 
     def _may_call(self, pairing: Pairing) -> bool:
-        if pairing.target in self.unusable or pairing.hopeless:
+        if self.stopping or pairing.target in self.unusable or pairing.hopeless:
             return False
         # The plan's figure is an estimate, so the cap is also held against the servers' own counts.
         self.capped = self.tokens >= self.plan.token_cap

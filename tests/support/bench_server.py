@@ -18,7 +18,7 @@ from typing import NamedTuple
 DEFAULTS = {
     "speed": 100.0,
     "capacity": 1e9,
-    "slots": 10_000,
+    "slots": 1000,
     "wait": 0.02,
     "prefill": 1e9,
     "context": 10**9,  # Longer prompts are cut without a word, as Ollama does.
@@ -35,7 +35,7 @@ class Running(NamedTuple):
     log: Path
 
     def requests(self):
-        """Each one's path, headers, body and time, in the order in which they came."""
+        """Each one's path, headers and body, in the order in which they came."""
         return [json.loads(line) for line in self.log.read_text().splitlines()]
 
 
@@ -122,7 +122,9 @@ ROUTES = {"/v1/chat/completions": OpenAI, "/v1/messages": Anthropic, "/api/chat"
 class Server:
     def __init__(self, settings):
         self.settings = settings
-        self.slots = asyncio.Semaphore(settings.slots)
+        self.slots = asyncio.Queue()  # When each free slot fell free.
+        for _ in range(settings.slots):
+            self.slots.put_nowait(0)
         self.decoding = 0
         self.calls = 0
         self.openings = set()
@@ -131,34 +133,40 @@ class Server:
         with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError), contextlib.closing(writer):
             while True:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                arrived = time.monotonic()
                 headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
                 body = json.loads(await reader.readexactly(int(headers["content-length"])))
-                request = {"path": first.split()[1], "headers": headers, "body": body, "time": time.time()}
+                request = {"path": first.split()[1], "headers": headers, "body": body}
                 with open(self.settings.log, "a") as log:
                     log.write(json.dumps(request) + "\n")
-                await self.answer(request, writer)
+                await self.answer(request, arrived, writer)
                 if self.settings.hang_up:
                     await asyncio.sleep(0.1)
                     return
 
-    async def answer(self, request, writer):
+    async def answer(self, request, arrived, writer):
         settings, headers, path = self.settings, request["headers"], request["path"].partition("?")[0]
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         self.calls += 1
         if path.startswith("/site/"):
             whole(writer, 200, "<html>Welcome</html>", "text/html")
+        elif path.startswith("/reset/"):
+            raise ConnectionError
         elif path not in ROUTES:
             whole(writer, 404, json.dumps({"error": "no such route"}))
         elif settings.key and key != settings.key:
-            whole(writer, 401, json.dumps({"error": {"message": f"Incorrect key: {key}"}}))
+            whole(writer, 401, json.dumps({"error": {"message": f"Incorrect key: {key}", "code": "bad_key"}}))
         elif settings.fail_every and self.calls % settings.fail_every == 0:
             whole(writer, settings.status, json.dumps({"error": {"message": "not now"}}))
         else:
-            async with self.slots:
-                await self.stream(ROUTES[path], request["body"], writer)
+            due = max(arrived, await self.slots.get())
+            try:
+                due = await self.stream(ROUTES[path], request["body"], due, writer)
+            finally:
+                self.slots.put_nowait(due)
 
-    async def stream(self, api, body, writer):
-        settings, due = self.settings, time.monotonic()
+    async def stream(self, api, body, due, writer):
+        settings = self.settings
         texts = [text_of(message) for message in body["messages"]]
         read = min(sum(len(text.split()) for text in texts), settings.context)
         cached = min(len(texts[0].split()), read) if texts[0] in self.openings else 0
@@ -187,6 +195,7 @@ class Server:
             self.decoding -= 1
         send(reply.closing(prefill_time))
         writer.write(b"0\r\n\r\n")
+        return due
 
 
 def whole(writer, status, text, kind="application/json"):

@@ -5,9 +5,7 @@ import time
 from datetime import datetime
 from typing import NamedTuple
 
-import anthropic
 import httpx
-import ollama
 import openai
 import pytest
 
@@ -45,16 +43,24 @@ def responses(url):
 
 
 def anthropic_messages(url):
+    import anthropic  # Not at the top, as `make test` collects this file without these SDKs.
+
     create = anthropic.Anthropic(base_url=url, api_key="none", max_retries=0).messages.create
     return create(model="smol", messages=MESSAGES, max_tokens=TOKENS, stream=True, extra_body=EXACTLY)
 
 
+def ollama_sdk(url):
+    import ollama
+
+    return ollama.Client(url)
+
+
 def ollama_chat(url):
-    return ollama.Client(url).chat("smol", MESSAGES, stream=True, options={"num_predict": TOKENS, "temperature": 0})
+    return ollama_sdk(url).chat("smol", MESSAGES, stream=True, options={"num_predict": TOKENS, "temperature": 0})
 
 
 def ollama_generate(url):
-    return ollama.Client(url).generate("smol", PROMPT, stream=True, options={"num_predict": TOKENS, "temperature": 0})
+    return ollama_sdk(url).generate("smol", PROMPT, stream=True, options={"num_predict": TOKENS, "temperature": 0})
 
 
 def llama_totals(url):

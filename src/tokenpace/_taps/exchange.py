@@ -25,7 +25,7 @@ _CHUNK_FRAMING, _TLS_FRAMING = 6, 22
 class Exchange:
     is_shared: Callable[[], bool] | None = None
     """For HTTP/2: says whether the connection has carried another stream alongside this one."""
-    has_response = False
+    is_dispatched = has_response = False
     edits = False
     """`read` may return fewer bytes than it was given."""
     inflates = False
@@ -36,7 +36,7 @@ class Exchange:
     _socket: Any = None
     _next_sample = _NEVER
     _compressed = _inflated = 0
-    _dispatched = _widened = _last = False
+    _widened = _last = False
     _careful = True  # Each read is dated, not only the milestones.
 
     def __init__(self, target: Target, start: float, previous: "Exchange | None", asynchronous: bool) -> None:
@@ -53,10 +53,10 @@ class Exchange:
     @guarded
     def dispatched(self, *, new_connection: bool) -> None:
         """The wait for the pool is over. A tap that cannot tell leaves this out."""
-        if new_connection or not self._dispatched:
+        if new_connection or not self.is_dispatched:
             self._attempt.new_connection = new_connection
-        if not self._dispatched:
-            self._dispatched = True
+        if not self.is_dispatched:
+            self.is_dispatched = True
             self._attempt.dispatch = self._began = now = perf_counter()
             self._arrivals, self._lost = Arrivals(now), self._pulse.lost(now)
 
@@ -85,8 +85,6 @@ class Exchange:
             self._conclude(now, error=str(status))
             return False
         asked = self.edits = target.changed_body is not None
-        if asked or target.fallback:
-            (usage.accepted if asked else usage.refused)(target.key)
         self._attempt.streamed = target.request.stream
         if encoding.strip().lower() not in ("", "identity"):
             self._inflate = inflater(encoding)
@@ -96,10 +94,16 @@ class Exchange:
             self.inflates = asked
         self._decoder = target.route.decoder(target.request, content_type, hide_usage=asked)
         self._attempt.reply = self._decoder.reply
+        self._note_headers(now)
+        return True
+
+    @guarded
+    def _note_headers(self, now: float) -> None:
         self._arrivals.read(self._began, now, self._proof(now), 0, False)
         self._sample()
         self._began = now
-        return True
+        if self.edits or self._target.fallback:
+            (usage.accepted if self.edits else usage.refused)(self._target.key)
 
     def wants_original(self, status: int) -> bool:
         """Whether the tap should now send the request as the app made it."""

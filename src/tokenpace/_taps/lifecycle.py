@@ -40,8 +40,14 @@ def prepare_exit() -> None:
 
 
 @guarded
-def _exit() -> None:
+def send_off() -> None:
+    """For a process that is likely to end. If it goes on, the next call builds a new pipeline."""
     worker.drain()
+    destinations.close()
+
+
+@guarded
+def _exit() -> None:
     for end in list(unfinished.values()):
         end()
-    destinations.close()
+    send_off()

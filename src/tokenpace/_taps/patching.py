@@ -45,6 +45,7 @@ PATCHES = {
     "groq._base_client": _STAINLESS,
     "botocore.endpoint": (Patch("Endpoint", "make_request", "loops.botocore"),),
     "requests.sessions": (Patch("Session", "send", "loops.requests"),),
+    "uvicorn.server": (Patch("Server", "shutdown", "uvicorn.shutdown"),),
 }
 
 incomplete: set[str] = set()

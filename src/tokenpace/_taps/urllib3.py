@@ -20,6 +20,8 @@ from .urllib3_body import WireBody
 if TYPE_CHECKING:
     from .exchange import Exchange
 
+_begin = guarded(begin)
+
 
 def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
     route = find_route(argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url"))
@@ -27,7 +29,7 @@ def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords
         return wrapped(*args, **kwargs)
     with Scope() as scope:
         target = _identify(scope, route, pool, args, kwargs)
-        while target:
+        while target and _begin(scope, target, asynchronous=False):
             own_args, own_kwargs = _changed(pool, args, kwargs, target) or (args, kwargs)
             scope.sending, scope.pool = target, pool
             try:
@@ -49,7 +51,9 @@ def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords
 def get_connection(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
     """Each attempt starts by waiting for the pool."""
     scope = sending()
-    exchange = _begin(scope) if scope and scope.pool is pool else None
+    exchange = scope.exchange if scope and scope.pool is pool else None
+    if scope and scope.sending and exchange and exchange.is_dispatched:
+        exchange = _begin(scope, scope.sending, asynchronous=False)
     connection = wrapped(*args, **kwargs)
     if exchange:
         exchange.dispatched(new_connection=getattr(connection, "sock", None) is None)
@@ -104,11 +108,6 @@ def _changed(pool: Any, args: Args, kwargs: Keywords, target: Target) -> tuple[A
     if len(args) > 4:
         return (*args[:2], *changes.values(), *args[4:]), kwargs
     return args[:2], {**kwargs, **changes}
-
-
-@guarded
-def _begin(scope: Scope) -> "Exchange | None":
-    return begin(scope, scope.sending, asynchronous=False) if scope.sending else None
 
 
 @guarded

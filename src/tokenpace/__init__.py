@@ -36,7 +36,7 @@ _LAZY = {
 
 if not _TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'tokenpace' has no attribute {name!r}")
         from importlib import import_module
@@ -44,5 +44,5 @@ if not _TYPE_CHECKING:
         value = globals()[name] = getattr(import_module(_LAZY[name], __name__), name)
         return value
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -127,7 +127,7 @@ def _patch(name: str) -> None:
 def _wrap(owner: type, method: str, wrapper: Callable[..., Any]) -> None:
     import wrapt
 
-    own = vars(owner).get(method)
+    own: Any = vars(owner).get(method)
     # One class can have two names, as httpx2 can stand in for httpx. And a mock that ends puts back what it found.
     if (applied := _applied.get((owner, method))) and not any(own is inner for inner in _beneath(applied[1])):
         return

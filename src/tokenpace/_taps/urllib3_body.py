@@ -68,7 +68,7 @@ class WireBody(io.RawIOBase):
             return b"" if edits else bytes(line_end)
         head = b""
         if self._left is None:
-            head = self._source.readline(_PIECE)
+            head = bytes(self._source.readline(_PIECE))
             self._left = _size(head)
             if not self._left:
                 return self._end(broken=self._left is None) + head

@@ -46,7 +46,7 @@ def reply(wire, stream, first=0.0, lasting=0.0):
     opening, tokens, closing = wire.frames(OUTPUT_TOKENS, INPUT_TOKENS)
     if invoked:  # Bedrock adds its own counts to the vendor's last frame, and some instrumentors wait for them.
         counts = {"inputTokenCount": INPUT_TOKENS, "outputTokenCount": OUTPUT_TOKENS}
-        times = {"firstByteLatency": round(first * 1000), "invocationLatency": round((first + lasting) * 1000)}
+        times = {"firstByteLatency": 1, "invocationLatency": 2}
         closing[-1] = chunk({"type": "message_stop", "amazon-bedrock-invocationMetrics": counts | times})
     frames = [Frame(0, data) for data in opening]
     frames += [Frame(at, data, "answer") for at, data in zip(spread(first, lasting, len(tokens)), tokens, strict=True)]

@@ -51,7 +51,8 @@ def _plot(curves: Mapping[str, Sequence[summary.Point]], tpot: float | None) -> 
             "x": [point.system for point in points],
             "y": [point.per_user for point in points],
             "text": [point.load for point in points],
-            "textposition": "top right",
+            # Loads past a server's capacity land close together.
+            "textposition": [("top right", "bottom left")[index % 2] for index in range(len(points))],
             "cliponaxis": False,
             "marker": {
                 "symbol": ["star" if point.best else "circle" for point in points],

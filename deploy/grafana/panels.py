@@ -99,7 +99,7 @@ def objective() -> list[Panel]:
         Panel("stat", "Time per token within ${tpot}s", each, SHARE,
               [Query("calls", kept(promql.time_per_token(RANGE, "${tpot}")))], 4),
         Panel("stat", "Calls", "Calls that ended in the time range, whatever their outcome.", COUNT,
-              [Query("calls", RANGE.count(promql.CALLS))], 4),
+              [Query("calls", RANGE.growth(promql.CALLS))], 4),
         Panel("lines", "Within the limits", f"First token: {first} Time per token: {each}", SHARE,
               [Query("first token", kept(promql.first_token(MOVING, "${ttft}"))),
                Query("time per token", kept(promql.time_per_token(MOVING, "${tpot}")))], 12),
@@ -118,7 +118,7 @@ def ranking() -> Panel:
         Query("Generation speed, median", at(speed, "0.5"), unit=UNITS[speed.unit]),
         Query("First token, median", at(first, "0.5"), unit=UNITS[first.unit]),
         Query("First token, chosen tail", at(first, chosen(first)), unit=UNITS[first.unit]),
-        Query("Calls", f"{RANGE._replace(by=BY_MODEL).count(promql.CALLS)} >= {MINIMUM_CALLS}", unit=COUNT),
+        Query("Calls", f"{RANGE._replace(by=BY_MODEL).growth(promql.CALLS)} >= {MINIMUM_CALLS}", unit=COUNT),
     ]
     description = (
         f"Each cell rests on {MINIMUM_CALLS} calls or more. Decode speed: {catalog.DECODE_SPEED.formula}. It ranks the "
@@ -128,16 +128,16 @@ def ranking() -> Panel:
 
 
 def per_call(phases: str, *by: str) -> str:
-    time = MOVING._replace(by=by).count(promql.TIME, f'{promql.translated(names.PHASE)}=~"{phases}"')
-    return f"{time}\n/ on () group_left () ({MOVING.count(promql.CALLS)} > 0)"
+    time = MOVING._replace(by=by).growth(promql.TIME, f'{promql.translated(names.PHASE)}=~"{phases}"')
+    return f"{time}\n/ on () group_left () ({MOVING.growth(promql.CALLS)} > 0)"
 
 
 def blame() -> list[Panel]:
     phase = promql.translated(names.PHASE)
     formulas = " ".join(f"{name}: {figure.formula}." for name, figure in catalog.PHASES.items())
-    finished = MOVING.count(promql.CALLS, f'{promql.OUTCOME}="ok"')
+    finished = MOVING.growth(promql.CALLS, f'{promql.OUTCOME}="ok"')
     shares = [
-        Query(reason, ratio(MOVING.count(promql.CALLS, f'{WITHHELD}="{reason}"'), finished))
+        Query(reason, ratio(MOVING.growth(promql.CALLS, f'{WITHHELD}="{reason}"'), finished))
         for reason in ("busy_process", "slow_consumer")
     ]
     return [
@@ -162,15 +162,15 @@ def trouble() -> list[Panel]:
         spread(pause),
         spread(catalog.UNANSWERED_WAIT),
         Panel("bars", "Calls by outcome", "Calls that ended in each bar.", COUNT,
-              [Query(legend(promql.OUTCOME), BAR._replace(by=(promql.OUTCOME,)).count(promql.CALLS))]),
+              [Query(legend(promql.OUTCOME), BAR._replace(by=(promql.OUTCOME,)).growth(promql.CALLS))]),
         Panel("bars", "Errors", "Calls that failed in each bar, after the SDK's retries.", COUNT,
-              [Query(legend(MODEL, error), BAR._replace(by=(MODEL, error)).count(promql.CALLS, promql.FAILED))]),
+              [Query(legend(MODEL, error), BAR._replace(by=(MODEL, error)).growth(promql.CALLS, promql.FAILED))]),
         Panel("lines", "Retry time per call", f"{catalog.RETRY_TIME.formula}. Its sum, divided by all calls.", "s",
               [Query("retry", per_call("retry"))]),
         Panel("lines", "Calls in flight", "Calls begun minus calls ended, as each process last reported.", COUNT,
               [Query(legend(*BY_MODEL), in_flight)], 12),
         Panel("bars", "Rates withheld", f"Calls in each bar that ended well but have no speed. {reasons}", COUNT,
-              [Query(legend(WITHHELD), BAR._replace(by=(WITHHELD,)).count(promql.CALLS, f'{WITHHELD}!=""'))], 12),
+              [Query(legend(WITHHELD), BAR._replace(by=(WITHHELD,)).growth(promql.CALLS, f'{WITHHELD}!=""'))], 12),
     ]  # fmt: skip
 
 
@@ -178,7 +178,7 @@ def tokens() -> Panel:
     kind = promql.translated(names.TOKEN_TYPE)
     description = "The provider's counts for the calls that ended in each bar. The four kinds do not overlap."
     return Panel(
-        "bars", "Tokens", description, COUNT, [Query(legend(kind), BAR._replace(by=(kind,)).count(promql.TOKENS))]
+        "bars", "Tokens", description, COUNT, [Query(legend(kind), BAR._replace(by=(kind,)).growth(promql.TOKENS))]
     )
 
 

@@ -36,8 +36,8 @@ def play_all(provider, seen, client, script, pace=lambda index: 0):
 def schedule(wire):
     opening, tokens, closing = wire.frames(TOKENS, 30)
     frames = [Frame(0.05, data) for data in opening]
-    frames += [Frame(at, data, "answer") for at, data in zip(spread(0.5, 0.55, TOKENS), tokens, strict=True)]
-    return wire.path, wire.body, Reply(frames + [Frame(1.05, data) for data in closing], content_type=wire.content_type)
+    frames += [Frame(at, data, "answer") for at, data in zip(spread(0.75, 0.55, TOKENS), tokens, strict=True)]
+    return wire.path, wire.body, Reply(frames + [Frame(1.3, data) for data in closing], content_type=wire.content_type)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ CALLS, ALIVE = 'tokenpace_calls_total{job="shop", instance="1"}', 'tokenpace_act
 
 
 def calls(window):
-    return promql.Window(window).count(promql.CALLS)
+    return promql.Window(window).growth(promql.CALLS)
 
 
 def test_a_new_series_counts_from_zero_for_one_window(tmp_path):

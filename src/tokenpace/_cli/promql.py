@@ -1,6 +1,6 @@
 """The PromQL that the alert rules and the dashboard share, so that the two cannot disagree.
 
-Every query is built on `count`, never on `rate`, and needs nothing newer than Prometheus 2.26.
+Every query is built on `growth`, never on `rate`, and needs nothing newer than Prometheus 2.26.
 """
 
 import re
@@ -72,7 +72,7 @@ class Window(NamedTuple):
     matchers: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
 
-    def count(self, metric: str, *matchers: str) -> str:
+    def growth(self, metric: str, *matchers: str) -> str:
         """How much a counter grew.
 
         `increase` ignores the value that a series is born with. Each process and model has series of its own, so after
@@ -95,17 +95,17 @@ class Window(NamedTuple):
         return aggregate("sum", self.by, f"{restarted}\nor {last} - {call('', start)}\nor {last}")
 
     def samples(self, figure: Figure) -> str:
-        return self.count(histogram(figure) + "_count")
+        return self.growth(histogram(figure) + "_count")
 
     def within(self, figure: Figure, edge: str) -> str:
         # A whole edge is "2" or "2.0", by the version of Prometheus and the format that it scraped.
-        return self.count(histogram(figure) + "_bucket", f'le=~"{edge}([.]0)?"')
+        return self.growth(histogram(figure) + "_bucket", f'le=~"{edge}([.]0)?"')
 
     def beyond(self, figure: Figure, edge: str) -> str:
         return f"{self.samples(figure)}\n- {self.within(figure, edge)}"
 
     def quantile(self, figure: Figure, fraction: str) -> str:
-        buckets = self._replace(by=(*self.by, "le")).count(histogram(figure) + "_bucket")
+        buckets = self._replace(by=(*self.by, "le")).growth(histogram(figure) + "_bucket")
         return call("histogram_quantile", fraction, buckets)
 
     def trusted_quantile(self, figure: Figure, fraction: str) -> str:
@@ -128,13 +128,13 @@ def first_token(window: Window, edge: str) -> Indicator:
     """
     each = window._replace(by=PER_PROCESS)
     perceived, unanswered = catalog.PERCEIVED_TIME_TO_FIRST_TOKEN, catalog.UNANSWERED_WAIT
-    due_a_token = each.count(CALLS, f'{OUTCOME}!="cancelled"', f'{WITHHELD}!~"not_streamed|unreadable|no_output"')
+    due_a_token = each.growth(CALLS, f'{OUTCOME}!="cancelled"', f'{WITHHELD}!~"not_streamed|unreadable|no_output"')
     terms = (
-        each.count(CALLS, FAILED),
+        each.growth(CALLS, FAILED),
         f"{due_a_token}\n- {each.within(perceived, edge)}",
         aggregate("sum", each.by, each.beyond(perceived, edge), each.beyond(unanswered, edge)),
     )
-    return Indicator(aggregate("sum", window.by, aggregate("max", each.by, *terms)), window.count(CALLS))
+    return Indicator(aggregate("sum", window.by, aggregate("max", each.by, *terms)), window.growth(CALLS))
 
 
 def session_first_token(window: Window, edge: str) -> Indicator:
@@ -153,4 +153,4 @@ def time_per_token(window: Window, edge: str) -> Indicator:
 
 
 def errors(window: Window) -> Indicator:
-    return Indicator(window.count(CALLS, FAILED), window.count(CALLS))
+    return Indicator(window.growth(CALLS, FAILED), window.growth(CALLS))

@@ -146,7 +146,7 @@ def _health(objective: Objective) -> Iterator[Rule]:
     # By process, so that healthy workers do not hide a stuck one. The hold outlasts the five minutes for which
     # the Collector repeats the last values of a process that was killed.
     active = promql.aggregate("sum", promql.PER_PROCESS, promql.selector(promql.ACTIVE_CALLS, objective.matchers))
-    ended = Window("2m", objective.matchers, promql.PER_PROCESS).count(promql.CALLS)
+    ended = Window("2m", objective.matchers, promql.PER_PROCESS).growth(promql.CALLS)
     yield objective.alert(
         "CallsStuck",
         f"{active} > 0\nunless {ended} > 0",

@@ -86,7 +86,7 @@ class Arrivals:
     def read(self, began: float, returned: float, proven: float, size: int, frame: bool) -> None:
         """Notes one read. `proven` is the heartbeat's: a read pending since before then had nothing to return then."""
         took = returned - began
-        if self._in_burst:
+        if self._in_burst and (proven >= began or took > _WAITED):
             self._follow_burst(began, took, proven)
         if proven >= began:
             self._waited(began, returned, proven)

@@ -31,16 +31,17 @@ class Exchange:
     inflates = False
     """`read` returns the body decompressed, so the tap must drop the header that says otherwise."""
 
-    _decoder: Decoder | None = None
-    _inflate: Callable[[bytes], bytes] | None = None
     _socket: Any = None
-    _next_sample = _NEVER
     _compressed = _inflated = 0
     _widened = _last = False
-    _careful = True  # Each read is dated, not only the milestones.
 
     def __init__(self, target: Target, start: float, previous: "Exchange | None", asynchronous: bool) -> None:
         self._target, self._threaded = target, not asynchronous
+        # Every frame reads these, and CPython is slower at attributes that also have a default on the class.
+        self._decoder: Decoder | None = None
+        self._inflate: Callable[[bytes], bytes] | None = None
+        self._next_sample = _NEVER
+        self._careful = True  # Each read is dated, not only the milestones.
         if previous:
             previous.closed()
         self._call: Call = previous._call if previous else Call(target.options, target.request, start, _server(target))

@@ -5,13 +5,14 @@ from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, MeterProvider
+from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 from .._core import catalog, names
 from .._guard import guarded
 from .._version import VERSION
 from .dimensions import Dimensions
 
-_NO_SPAN = Context()
+_NO_SPAN = set_span_in_context(INVALID_SPAN, Context())  # For measurements that should have no exemplar.
 
 
 class Recorder:

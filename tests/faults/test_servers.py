@@ -1,0 +1,114 @@
+"""Real servers and process pools: every call is exported once, by the process that made it, with true figures."""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support.apps import CHAT_PATH, assert_right_or_withheld
+from support.collector import collecting
+from support.commands import PATIENCE, finish, running
+from support.provider import chat
+
+httpx = pytest.importorskip("httpx")
+pytestmark = [pytest.mark.clocked, pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")]
+CALLS = 6
+
+
+@pytest.fixture
+def collector():
+    with collecting() as collector:
+        yield collector
+
+
+@pytest.fixture
+def variables(collector, tmp_path):
+    places = {"PYTHONPATH": Path(__file__).parents[1], "HOME": tmp_path, "XDG_RUNTIME_DIR": tmp_path}
+    return {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "cwd": tmp_path, **places}
+
+
+@pytest.fixture
+def plays(provider):
+    """Each is known by its count of input tokens."""
+    return {number: provider.play(chat(0.15, 0.25, prompt=number)) for number in range(1, CALLS + 1)}
+
+
+@pytest.fixture
+def warm_up(provider):
+    return provider.play(chat(0, 0, prompt=0))
+
+
+def serve(command, plays, variables):
+    """Has the server relay each play, then stops it as a deployment would."""
+
+    def ask(play):
+        time.sleep(0.03 * list(plays.values()).index(play))
+        return httpx.post(url, content=play.url + CHAT_PATH, verify=False, timeout=PATIENCE).text
+
+    with running(sys.executable, "-m", *command.split(), **variables) as server, ThreadPoolExecutor(CALLS) as threads:
+        url = server.err.find(r"http://127.0.0.1:\d+")[0]
+        assert [reply.count("ab ") for reply in threads.map(ask, plays.values())] == [20] * CALLS
+        server.terminate()
+        log = "\n".join(server.err.rest())
+    assert "Traceback" not in log and "tokenpace" not in log, log
+
+
+def assert_all_exported(collector, plays, warm_up):
+    calls, early = collector.calls(), len(warm_up.requests())
+    assert sorted(call["usage.input_tokens"] for call in calls) == [0] * early + list(plays)
+    assert sum(collector.counts().values()) == early + CALLS
+    relayed = [call for call in calls if call["usage.input_tokens"]]
+    for call in relayed:
+        assert_right_or_withheld(call, plays[call["usage.input_tokens"]].last, "busy_process", "slow_consumer")
+    assert any("generation_speed" in call for call in relayed)
+
+
+@pytest.mark.parametrize("options", ["", "--preload", "--preload --threads 3", "-k gevent", "--preload -k gevent"])
+def test_gunicorn(collector, plays, warm_up, variables, options):
+    pytest.importorskip("gunicorn")
+    if "gevent" in options:
+        pytest.importorskip("gevent")
+    elif "preload" in options:  # gevent must patch before OpenTelemetry is imported, which a call would do.
+        variables["WARM_UP"] = warm_up.url + CHAT_PATH
+    serve(f"gunicorn --bind 127.0.0.1:0 --workers 2 {options} support.web_app:wsgi", plays, variables)
+    assert_all_exported(collector, plays, warm_up)
+
+
+def test_uvicorn_with_uvloop(collector, plays, warm_up, variables):
+    pytest.importorskip("uvicorn"), pytest.importorskip("uvloop")
+    serve("uvicorn --host 127.0.0.1 --port 0 --loop uvloop support.web_app:asgi", plays, variables)
+    assert_all_exported(collector, plays, warm_up)
+
+
+def run(code, plays, variables):
+    done = finish(sys.executable, "-c", code, *(play.url + CHAT_PATH for play in plays.values()), **variables)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("library", ["httpx", "requests"])
+def test_gevent(collector, plays, warm_up, variables, library):
+    pytest.importorskip("gevent"), pytest.importorskip(library)
+    code = f"""
+from gevent import monkey; monkey.patch_all()
+import sys, gevent, {library}
+from support.web_app import CHAT
+calls = [gevent.spawn({library}.post, url, json=CHAT, verify=False) for url in sys.argv[1:]]
+gevent.joinall(calls, raise_error=True)
+"""
+    run(code, plays, variables | {"WARM_UP": warm_up.url + CHAT_PATH})
+    assert_all_exported(collector, plays, warm_up)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_multiprocessing(collector, plays, warm_up, variables, method):
+    code = f"""
+import multiprocessing, sys, warnings
+from concurrent.futures import ProcessPoolExecutor
+from support.web_app import relay
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+with ProcessPoolExecutor(2, multiprocessing.get_context({method!r})) as pool:
+    assert all(pool.map(relay, sys.argv[1:]))
+"""
+    run(code, plays, variables | {"WARM_UP": warm_up.url + CHAT_PATH})
+    assert_all_exported(collector, plays, warm_up)

@@ -1,0 +1,41 @@
+"""Hundreds of calls at once: one record each, under its own labels, with every figure right or withheld."""
+
+import sys
+
+import pytest
+from support.load import Load, audit
+
+pytestmark = [
+    pytest.mark.soak,
+    pytest.mark.clocked,
+    pytest.mark.skipif(sys.platform != "linux", reason="the server dates requests by Linux's stamp"),
+]
+async_clients = pytest.mark.parametrize("client", ["httpx-async", "aiohttp"])
+
+
+@async_clients
+@pytest.mark.parametrize("strain", ["healthy", "loop blocked", "loop saturated", "GIL held"])
+def test_500_streams(seen, say, client, strain):
+    say(found := audit(seen, client, Load(500, lasting=4, tokens=20, ramp=3), strain))
+    assert found.wrong == []
+
+
+@async_clients
+@pytest.mark.parametrize("strain", ["loop blocked", "loop saturated", "GIL contended"])
+def test_50_streams(seen, say, client, strain):
+    say(found := audit(seen, client, Load(50, rounds=2 if strain == "GIL contended" else 4), strain))
+    assert found.wrong == []
+
+
+@pytest.mark.parametrize("client", ["httpx", "requests"])
+@pytest.mark.parametrize("strain", ["healthy", "GIL contended", "GIL held"])
+def test_64_threads(seen, say, client, strain):
+    say(found := audit(seen, client, Load(64, rounds=5), strain))
+    assert found.wrong == []
+
+
+@async_clients
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_healthy_loop_with_50_streams_withholds_under_one_percent(seen, say, client, loop):
+    say(found := audit(seen, client, Load(50, rounds=8, tokens=50), run=pytest.importorskip(loop).run))
+    assert found.wrong == [] and found.withheld.total() < 0.01 * found.calls

@@ -66,9 +66,9 @@ ROWS = (
     Row("memory-x100", "Memory, 100,000 frames", "memory", Workload(Script(100_000)), 1),
     Row("import", "Import and `instrument()`", "switching_on", None, 4),
     Row("import-first-call", "The same, SDK set-up and first call", "first_call", None, 4),
-    Row("error-first", "First token, sent with the role frame", "first_token", _TOGETHER, 2, _INSTRUMENTED),
-    Row("error-role", "First token, role frame first", "first_token", _ROLE_FIRST, 2, _INSTRUMENTED),
-    Row("error-generation", "Generation time", "generation", _TOGETHER, 2, _INSTRUMENTED),
+    Row("error-first", "First token, sent with the role frame", "first_token", _TOGETHER, 4, _INSTRUMENTED),
+    Row("error-role", "First token, role frame first", "first_token", _ROLE_FIRST, 4, _INSTRUMENTED),
+    Row("error-generation", "Generation time", "generation", _TOGETHER, 4, _INSTRUMENTED),
     Row(
         "error-slow",
         "Generation time, app 3 times too slow",

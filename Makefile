@@ -1,18 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-real test-stack test-versions soak fuzz bench
+.PHONY: demo test lint test-clients test-real test-stack test-versions soak fuzz bench
 
 demo: .venv/has-cli
 	$(BIN)/tokenpace demo
 
 test: .venv/has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore tests/clients
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+
+# The other instrumentors hold OpenTelemetry back, so they get an environment of their own.
+test-clients: .venv/has-test .venv/has-clients .venv/peers/ready
+	$(BIN)/pytest tests/clients
+	.venv/peers/bin/pytest tests/clients/test_peers.py
 
 test-real: .venv/has-test .venv/has-real
 	PYTHON=$(BIN)/python tests/real/install.sh
@@ -38,6 +43,11 @@ bench: .venv/has-cli
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --editable '.[cli]'
+	@touch $@
+
+.venv/peers/ready: .venv/has-cli
+	$(PYTHON) -m venv --without-pip .venv/peers
+	$(BIN)/python -m pip --python .venv/peers install --quiet --editable . --group runner --group peers
 	@touch $@
 
 # One of the dependency groups in pyproject.toml.

@@ -140,3 +140,25 @@ def test_measure_lets_an_exception_through(seen, error, outcome):
     with pytest.raises(error), tokenpace.measure("tiny", provider="local"):
         raise error
     assert seen.call()["outcome"] == outcome
+
+
+def test_one_labels_object_can_serve_several_tasks(seen):
+    shared = tokenpace.labels(feature="search")
+
+    async def work():
+        with shared:
+            await asyncio.sleep(0)
+        call()
+
+    async def app():
+        await asyncio.gather(work(), work())
+
+    asyncio.run(app())
+    assert not [call for call in seen.calls(2) if "feature" in call]
+
+
+def test_time_spent_on_an_abandoned_stream_is_not_the_models(provider, seen):
+    with tokenpace.session("agent"), openai_client(provider.play(chat(0, 0))).chat.completions.create(**CHAT) as stream:
+        next(stream)
+        time.sleep(0.3)
+    assert not {"session.model_time", "session.other_time"} & seen.sessions()[0].keys()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import gc
+import inspect
 import json
 import threading
 
@@ -80,11 +81,15 @@ async def without_waiting(response):
     return response.content.read_nowait()
 
 
+async def as_it_comes(response):
+    return b"".join([data async for data in response.content.iter_any()])
+
+
 async def as_text(response):
     return await response.text()
 
 
-@pytest.mark.parametrize("read", [by_lines, by_chunks, by_sevens, until_eof, without_waiting, as_text])
+@pytest.mark.parametrize("read", [by_lines, by_chunks, by_sevens, until_eof, without_waiting, as_it_comes, as_text])
 def test_every_way_to_read_from_aiohttp(provider, backend, read):
     url = provider.play(instant()).url + CHAT_PATH
     without = aiohttp_reads(url, read)
@@ -252,3 +257,26 @@ def test_a_call_made_by_an_event_hook_is_a_call_of_its_own(provider, seen, hook)
     httpx, url = pytest.importorskip("httpx"), provider.play(instant()).url + CHAT_PATH
     httpx.Client(event_hooks={hook: [lambda _: httpx.post(url, json=CHAT)]}).post(url, json=CHAT)
     assert [(call["outcome"], call["attempts"]) for call in seen.calls(2)] == [("ok", 1)] * 2
+
+
+def test_aiohttp_hands_a_late_reader_all_that_has_come(provider, seen):
+    async def late(response):
+        await response.content.wait_eof()
+        return await response.content.read(300), await response.content.readline(), await response.content.readany()
+
+    reply = instant()
+    parts = aiohttp_reads(provider.play(reply).url + CHAT_PATH, late)
+    assert len(parts[0]) == 300 and b"".join(parts).endswith(b"[DONE]\n\n")
+
+
+def test_the_socket_can_be_reached_as_botocore_reaches_it(provider, seen):
+    url = provider.play(instant()).url + CHAT_PATH
+    with pytest.importorskip("requests").post(url, json=CHAT, stream=True) as response:
+        assert response.raw._fp.fp.raw._sock.getpeername()[1] == provider.port
+
+
+def test_no_python_code_of_ours_runs_in_the_garbage_collector_where_it_would_swallow_a_signal(provider, seen):
+    before = list(gc.callbacks)
+    post("httpx", provider.play(instant()).url + CHAT_PATH)
+    (added,) = (callback for callback in gc.callbacks if callback not in before)
+    assert inspect.isbuiltin(added)

@@ -169,3 +169,18 @@ def test_a_client_imported_after_the_line_is_tapped(provider, collector, name):
     url = provider.play(chat(0, 0)).url + CHAT_PATH
     run(f"{LINE}import {name}; {name}.post({url!r}, json={CHAT!r})", collector.url)
     assert [span.name for span in spans(collector)] == ["chat tiny"]
+
+
+def test_a_dead_endpoint_for_traces_does_not_cost_the_metrics(collector):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        dead = f"http://127.0.0.1:{silent.getsockname()[1]}/v1/traces"
+        run(LINE + "call()", collector.url, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=dead)
+    assert counts(collector) == [1]
+
+
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="these start no thread once the main one has ended"
+)
+def test_a_first_call_after_the_main_thread_has_ended(collector):
+    late = "import threading; threading.Thread(target=lambda: (threading.main_thread().join(), call())).start()"
+    assert (run(LINE + late, collector.url).stderr, counts(collector)) == ("", [1])

@@ -22,7 +22,7 @@ from support.apps import (
     sync_and_async,
     three_stacks,
 )
-from support.provider import Frame, chat, completion, refusal
+from support.provider import Frame, chat, chunk, completion, refusal
 
 from tokenpace._taps import kernel
 
@@ -249,3 +249,34 @@ def test_a_stream_that_is_closed_late_is_the_apps_lag(provider, seen):
         time.sleep(0.3)
     call = seen.call()
     assert call["generation_time"] == exactly(play.last.generation) and call["consumer_lag"] > 0.29
+
+
+def test_a_transports_own_retries_are_not_the_providers_time(provider, seen):
+    httpx, play = pytest.importorskip("httpx"), provider.play(refusal(429), chat())
+
+    class Retrying(httpx.HTTPTransport):
+        def handle_request(self, request):
+            while (response := super().handle_request(request)).status_code == 429:
+                response.close()
+                time.sleep(0.3)
+            return response
+
+    httpx.Client(transport=Retrying()).post(play.url + CHAT_PATH, json=CHAT)
+    assert_exact(seen.call(), play.last, 20)
+    assert seen.call()["attempts"] == 2 and seen.call()["retry_time"] > 0.3
+
+
+@needs_kernel
+@three_stacks
+def test_a_compressed_stream_read_slowly_is_not_taken_for_buffered(provider, seen, client):
+    play = provider.play(chat(lasting=0.5, tokens=50, gzip=True))
+    post(client, play.url + CHAT_PATH, CHAT | {"stream_options": {"include_usage": True}}, lambda index: 0.03)
+    assert_exact(seen.call(), play.last, 50)
+
+
+def test_a_long_closing_frame_does_not_hide_buffering(provider, seen):
+    reply = chat(first=0, lasting=0.8, tokens=60)
+    reply.frames = [frame._replace(at=max(frame.at, 0.4)) for frame in reply.frames]
+    reply.frames[-3] = Frame(0.8, chunk({}, "stop", echo="x" * 45_000))
+    post("httpx", provider.play(reply).url + CHAT_PATH)
+    assert seen.call()["withheld"] == "buffered"

@@ -1,5 +1,6 @@
 """Asking OpenAI-style streams for their token counts, unseen by the app."""
 
+import asyncio
 import json
 
 import pytest
@@ -107,3 +108,23 @@ def test_a_request_that_is_bad_anyway_teaches_nothing(provider, seen, client):
         post(client, play.url + CHAT_PATH)
     assert asked(play) == [True, False, True, True]
     assert [call.get("error.type") for call in seen.calls(3)] == ["400", None, "400"]
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_auto_backs_off_from_a_server_that_fails_only_when_asked(provider, backend, status):
+    backend.instrument(request_usage="auto")
+    play = provider.play(instant(refuses_usage=status))
+    assert [post("httpx", play.url + CHAT_PATH) for _ in range(3)] == [unasked(instant())] * 3
+    assert asked(play) == [False, True, False, False]
+
+
+def test_a_length_that_no_longer_holds_is_not_shown(provider, seen):
+    aiohttp, httpx = pytest.importorskip("aiohttp"), pytest.importorskip("httpx")
+    url = provider.play(instant(chunked=False)).url + CHAT_PATH
+
+    async def headers():
+        async with aiohttp.request("POST", url, json=CHAT) as response:
+            return response.headers
+
+    for found in (asyncio.run(headers()), httpx.post(url, json=CHAT).headers):
+        assert "content-type" in found and "content-length" not in found

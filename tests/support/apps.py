@@ -75,7 +75,8 @@ def _httpx(name):
 
 async def _aiohttp(url, body=CHAT, pace=quick):
     async with pytest.importorskip("aiohttp").ClientSession() as session, session.post(url, json=body) as response:
-        return b"".join(await drain_async(response.content.iter_any(), pace))
+        pieces = (data async for data, _ in response.content.iter_chunks() if data)
+        return b"".join(await drain_async(pieces, pace))
 
 
 def _requests(url, body=CHAT, pace=quick):

@@ -110,7 +110,7 @@ def test_any_split_gives_the_same_result(format, points, fails, hide_usage):
 @given(words=st.lists(st.sampled_from(PROTOCOL), min_size=1, max_size=4))
 def test_model_text_that_looks_like_protocol_changes_nothing(format, words):
     plain, odd = (run(format, stream(format, word=word)) for word in ("word", "".join(words)))
-    odd.reply.opening_bytes = plain.reply.opening_bytes
+    odd.reply.opening_bytes, odd.reply.closing_bytes = plain.reply.opening_bytes, plain.reply.closing_bytes
     assert (odd.result[0], odd.statuses) == (plain.result[0], plain.statuses)
 
 

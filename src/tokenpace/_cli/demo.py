@@ -112,8 +112,7 @@ def _measuring(receiver: Receiver, exporting: bool) -> Iterator[None]:
         yield
     finally:
         tokenpace.uninstrument()
-        if not Flusher().run(pipeline.shutdown, 3):
-            pipeline.give_up()
+        pipeline.close(Flusher(), 3)
 
 
 @contextlib.contextmanager

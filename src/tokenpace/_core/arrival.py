@@ -15,6 +15,9 @@ from typing import NamedTuple
 TOLERANCE = 0.05
 """A figure is withheld when its doubt is over both this many seconds and this share of it."""
 
+INSTANT = 0.0002
+"""A read that returns sooner had its data at hand."""
+
 _COARSE = 0.01  # The kernel counts in ticks of up to this long.
 _TRAILER = 64  # Bytes that may come long after the last frame: a chunked body's terminator, a TLS alert.
 _USABLE = 0.4  # Of a receive buffer's nominal size, the share that is sure to be left for data.
@@ -22,6 +25,7 @@ _USUAL_BUFFER = 131_072  # Assumed where the kernel tells nothing.
 _WAITED = 0.002  # A read that takes longer seems to have waited.
 _TOGETHER = 0.01  # Frames that come within this time came together.
 _BURST_ENDS = 16
+_USUAL_CLOSING = 1024
 _BUFFERED = 0.2
 
 
@@ -108,6 +112,12 @@ class Arrivals:
             self._last_frame = returned
             self._blind_since = self._caught_up
 
+    def at_hand(self, returned: float, size: int) -> None:
+        """A cheaper `read`, for an instant one with a frame in it that follows another frame."""
+        self.returned = self._last_frame = returned
+        self._bytes += size
+        self._reads += 1
+
     def _waited(self, began: float, returned: float, proven: float) -> None:
         if self._sample is None and began - self._floor > TOLERANCE:
             self._filled |= self._bytes - self._bytes_at_floor > _USABLE * _USUAL_BUFFER
@@ -135,6 +145,10 @@ class Arrivals:
             self._ceiling = sample
         if self._in_burst and self._burst_sample is None:
             self._burst_sample = sample if sample.at - self._first_token > _TOGETHER else None
+
+    def is_prompt(self) -> bool:
+        """Whether the last read is already dated as closely as the kernel could."""
+        return self.returned - self._floor <= _COARSE
 
     def lagging(self, sample: Sample) -> bool:
         return sample.unread > 0 and sample.at - self._floor > TOLERANCE
@@ -183,17 +197,18 @@ class Arrivals:
         possible = self._longest_possible_pause
         return self._longest_pause if trusted(possible, possible - self._longest_pause) else None
 
-    def buffered(self, end: float, inflation: float = 1.0) -> bool:
+    def buffered(self, end: float, closing_bytes: int = 0, inflation: float | None = 1.0) -> bool:
         """Whether over a fifth of the stream came with its first token, beyond what an even pace explains.
 
-        `inflation` is the size of the body divided by its compressed size.
+        `inflation` is the size of the body divided by its size on the wire, if that is known.
         """
-        first, total = self._first_token, self._bytes - self._opening
+        echo = max(closing_bytes - _USUAL_CLOSING, 0)  # Some formats end by repeating the prompt and the reply.
+        first, total = self._first_token, self._bytes - self._opening - echo
         if end <= first or total <= 0:
             return False
-        early = [((size - self._opening) / total, by) for size, by in self._burst_ends]
-        if self._burst_sample and self._sample:
+        early = [(min((size - self._opening) / total, 1), by) for size, by in self._burst_ends]
+        if self._burst_sample and self._sample and inflation:
             # An app that reads slowly never meets the end of the burst, but the kernel's count shows it.
-            later = self._sample.received - self._burst_sample.received
+            later = max(self._sample.received - self._burst_sample.received - echo / inflation, 0)
             early.append((1 - later / (total / inflation + self._reads * self.framing), self._burst_sample.last_data))
         return any(share - max(0.0, by - first) / (end - first) > _BUFFERED for share, by in early)

@@ -19,6 +19,8 @@ class Reply:
     first_answer = False
     opening_bytes = 0
     """The length of the body up to the end of the frame with the first token."""
+    closing_bytes = 0
+    """The length of the frames from the finish on."""
 
     finished = False
     """A finish reason or the terminal frame has come. For a reply that is not streamed: the whole of it has."""

@@ -24,6 +24,8 @@ class Attempt:
     """None until it is over."""
     error: str | None = None
     closed = 0.0
+    last_waited: float | None = None
+    """The last time at which the app is known to have been waiting for the provider."""
 
     def __init__(self, dispatch: float) -> None:
         self.dispatch = dispatch

@@ -1,15 +1,15 @@
 """The tap for aiohttp. Beneath httpx, as its transport, it only adds what httpx cannot see."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from .._guard import guarded
 from .._wire.routes import Route
+from .aiohttp_body import MeasuredReader
 from .loops import Args, Keywords, argument
 from .scope import Scope, sending
 from .target import Target, begin, find_route, identify
@@ -76,15 +76,19 @@ async def start(wrapped: Method, response: Any, args: Args, kwargs: Keywords) ->
 @guarded
 def _note_sending(exchange: "Exchange", response: Any, connection: Any) -> None:
     exchange.dispatched(new_connection=False)
-    exchange.sent()
+    exchange.observer.sent()
     if connection.transport:
-        exchange.use_socket(connection.transport.get_extra_info("socket"), encrypted=response.url.scheme == "https")
+        exchange.observer.use_socket(
+            connection.transport.get_extra_info("socket"), encrypted=response.url.scheme == "https"
+        )
 
 
 @guarded
 def _note_reading_ahead(exchange: "Exchange", response: Any) -> None:
     if response.status < 300:
-        response.content.on_eof(exchange.socket_done)
+        response.content.on_eof(exchange.observer.socket_done)
+    else:  # A redirect may lead to a host whose connection we are not shown.
+        exchange.observer.use_socket(None, encrypted=False)
 
 
 @guarded
@@ -145,80 +149,13 @@ def _receive(response: Any, exchange: "Exchange", session: Any, kwargs: Keywords
     encoding = "" if _decompresses(session, kwargs) else headers.get("content-encoding", "")
     if not exchange.responded(response.status, headers.get("content-type", ""), encoding):
         return exchange.wants_original(response.status)
+    exchange.inflated_by_client = "content-encoding" in headers and not encoding
     if isinstance(response.content, aiohttp.StreamReader) and getattr(response, "_body", None) is None:
-        response.content = _Body(response.content, exchange)
+        response.content = MeasuredReader(response.content, exchange)
+        if exchange.edits and "content-length" in headers:
+            kept = CIMultiDict(headers)
+            del kept["content-length"]
+            response._headers = response._cache["headers"] = CIMultiDictProxy(kept)
     else:  # It is empty, or a mock, or a middleware has read it.
         exchange.unreadable()
     return False
-
-
-class _NoFlowControl:
-    """Stands in for the connection, which the source already pauses and resumes."""
-
-    _reading_paused = False
-
-    def pause_reading(self, **_: Any) -> None:
-        pass
-
-    resume_reading = pause_reading
-
-
-class _Body(aiohttp.StreamReader):
-    """A reader that fills itself from the real one, an HTTP chunk at a time, whenever the app would wait."""
-
-    def __init__(self, source: aiohttp.StreamReader, exchange: "Exchange") -> None:
-        self._source, self._exchange = source, exchange
-        super().__init__(_NoFlowControl(), source.get_read_buffer_limits()[0], loop=asyncio.get_running_loop())  # type: ignore[arg-type]
-
-    def __del__(self) -> None:
-        self._exchange.dropped()
-
-    async def _wait(self, func_name: str) -> None:
-        exchange = self._exchange
-        exchange.reading()
-        try:
-            data, ends_chunk = await self._source.readchunk()
-        except Exception as error:  # Not cancellation: the app may read on after that, as after `wait_for`.
-            if not (held := exchange.closed(error)):
-                raise
-            self.feed_data(held)
-        else:
-            self._take(data, ends_chunk)
-
-    def _take(self, data: bytes, ends_chunk: bool) -> None:
-        if data:
-            self.feed_data(self._exchange.read(data) or b"")
-        if ends_chunk:
-            if self._http_chunk_splits is None:
-                fed, self.total_bytes = self.total_bytes, 0  # It refuses to begin once it has been fed.
-                self.begin_http_chunk_receiving()
-                self.total_bytes = fed
-            self.end_http_chunk_receiving()
-        if self._source.at_eof() and not self._eof:
-            self.feed_data(self._exchange.exhausted() or b"")
-            self.feed_eof()
-
-    def read_nowait(self, n: int = -1) -> bytes:
-        self._exchange.reading()
-        self._take(self._source.read_nowait(), False)
-        return super().read_nowait(n)
-
-    def set_exception(self, exc: Any, *cause: Any) -> None:
-        """How a response that is released or closed stops its reader."""
-        self._exchange.closed()
-        self._source.set_exception(exc, *cause)
-        super().set_exception(exc, *cause)
-
-    def exception(self) -> BaseException | None:
-        if error := self._source.exception():
-            self._exchange.closed(error)
-        return error
-
-    def is_eof(self) -> bool:
-        return self._source.is_eof()
-
-    def on_eof(self, callback: Callable[[], None]) -> None:
-        self._source.on_eof(callback)
-
-    async def wait_eof(self) -> None:
-        await self._source.wait_eof()

@@ -14,7 +14,7 @@ from opentelemetry import trace
 from .. import _options
 from .._core import names
 from .._core.figures import Attributes
-from .._core.tally import Tally
+from .._core.sessions import SessionTally
 from .._core.timeline import Attempt
 from .._guard import guarded, warn_once
 from .._telemetry.record import Record, clean
@@ -37,26 +37,27 @@ class labels:
 
     def __init__(self, /, **values: object) -> None:
         self._values = values
-        self._tokens: list[contextvars.Token[Mapping[str, str]] | None] = []
+        self._tokens: list[contextvars.Token[Mapping[str, str]]] = []
 
     def __enter__(self) -> None:
-        self._tokens.append(self._apply())
+        self._apply()
 
     def __exit__(self, *exception: object) -> None:
-        if token := self._tokens.pop():
-            _restore(token)
+        # Several tasks may be inside this one object, and each can undo only its own entry.
+        for token in self._tokens[::-1]:
+            if _restore(token):
+                self._tokens.remove(token)
+                break
 
     @guarded
-    def _apply(self) -> contextvars.Token[Mapping[str, str]]:
-        merged = dict(current_labels.get({}))
-        for name, value in self._values.items():
-            if _TAKEN.match(name):
-                warn_once(f"label {name}", f"the label {name!r} is dropped, as that name is taken. Choose another.")
-            elif value is None:
-                merged.pop(name, None)
-            else:
-                merged[name] = clean(value)
-        return current_labels.set(merged)
+    def _apply(self) -> None:
+        if taken := ", ".join(repr(name) for name in self._values if _TAKEN.match(name)):
+            warn_once(f"labels {taken}", f"these labels are dropped, as their names are taken: {taken}")
+        given = {name: value for name, value in self._values.items() if not _TAKEN.match(name)}
+        merged = {**current_labels.get({}), **given}
+        self._tokens.append(
+            current_labels.set({name: clean(value) for name, value in merged.items() if value is not None})
+        )
 
 
 class session:
@@ -112,7 +113,7 @@ class OpenSession:
         self.record = Record(options, clean(name), self.attributes, current_labels.get({}), call=False)
         start = perf_counter()
         self.record.start(start)
-        self._tally, self._lock = Tally(start), threading.RLock()
+        self._tally, self._lock = SessionTally(start), threading.RLock()
         self._left: float | None = None
         self._error: str | None = None
         self._over = False

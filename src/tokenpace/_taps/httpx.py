@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _CONNECTING = ("connect_tcp.started", "connect_unix_socket.started")
 _SENDING = ("send_request_headers.started", "send_connection_init.started")
+_SENT = ("receive_response_headers.started", "connect_tcp.failed")
 
 
 def send(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
@@ -114,20 +115,20 @@ class _Trip:
         if getattr(error, "_request", None) is request:
             error.request = self._original  # type: ignore[union-attr]
 
-    def _note(self, event: str) -> None:
+    def _note(self, event: str, info: Any) -> None:
         if event.endswith(_CONNECTING):
             self._exchange.dispatched(new_connection=True)
         elif event.endswith(_SENDING):
             self._exchange.dispatched(new_connection=False)
-        elif event.endswith("receive_response_headers.started"):
-            self._exchange.sent()
+        elif event.endswith(_SENT) and getattr(info.get("request"), "method", None) != b"CONNECT":  # To a proxy.
+            self._exchange.observer.sent()
 
     def _trace(self, event: str, info: Any) -> Any:
-        self._note(event)
+        self._note(event, info)
         return self._their_trace(event, info) if self._their_trace else None
 
     async def _trace_async(self, event: str, info: Any) -> None:
-        self._note(event)
+        self._note(event, info)
         if self._their_trace:
             await self._their_trace(event, info)
 
@@ -137,13 +138,15 @@ class _Trip:
         exchange, headers = self._exchange, response.headers
         response.request = self._original
         if response.extensions.get("http_version") == b"HTTP/2":
-            exchange.is_shared = _sharing_check(response)
+            exchange.observer.is_shared = _sharing_check(response)
         elif network := response.extensions.get("network_stream"):
-            exchange.use_socket(_socket(network), encrypted=self._original.url.scheme == "https")
+            exchange.observer.use_socket(_socket(network), encrypted=self._original.url.scheme == "https")
         loaded = vars(response).get("_content")  # Mock transports hand over a body that is already read and decoded.
         encoding = headers.get("content-encoding", "") if loaded is None else ""
         if not exchange.responded(response.status_code, headers.get("content-type", ""), encoding):
             return exchange.wants_original(response.status_code)
+        if exchange.edits:
+            headers.pop("content-length", None)
         if loaded is None:
             response.stream = _stream_class(self._library, self._asynchronous)(response.stream, exchange)
             if exchange.inflates:

@@ -40,14 +40,13 @@ def prepare_exit() -> None:
 
 
 @guarded
-def send_off() -> None:
-    """For a process that is likely to end. If it goes on, the next call builds a new pipeline."""
-    worker.drain()
-    destinations.close()
+def flush_before_exit() -> None:
+    destinations.flush_before_exit(first=worker.drain)
 
 
 @guarded
 def _exit() -> None:
     for end in list(unfinished.values()):
         end()
-    send_off()
+    worker.drain()
+    destinations.close()

@@ -52,7 +52,7 @@ def get_connection(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: K
     """Each attempt starts by waiting for the pool."""
     scope = sending()
     exchange = scope.exchange if scope and scope.pool is pool else None
-    if scope and scope.sending and exchange and exchange.is_dispatched:
+    if scope and scope.sending and exchange and exchange.observer.is_dispatched:
         exchange = _begin(scope, scope.sending, asynchronous=False)
     connection = wrapped(*args, **kwargs)
     if exchange:
@@ -123,8 +123,8 @@ def _wants_original(exchange: "Exchange | None", response: Any) -> bool:
 def _tap(connection: Any, exchange: "Exchange") -> bool:
     if exchange.has_response:
         return False
-    exchange.sent()
-    exchange.use_socket(connection.sock, encrypted=hasattr(connection.sock, "cipher"))
+    exchange.observer.sent()
+    exchange.observer.use_socket(connection.sock, encrypted=hasattr(connection.sock, "cipher"))
     connection.response_class = _ResponseFactory(connection.response_class, exchange)
     return True
 

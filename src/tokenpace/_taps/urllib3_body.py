@@ -22,6 +22,11 @@ class WireBody(io.RawIOBase):
     def __del__(self) -> None:
         self._exchange.dropped()
 
+    @property
+    def _sock(self) -> Any:
+        """botocore's `set_socket_timeout` reaches for this."""
+        return self._source.raw._sock
+
     def readable(self) -> bool:
         return True
 

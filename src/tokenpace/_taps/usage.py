@@ -30,7 +30,9 @@ def should_ask(mode: bool | str, key: Key, headers: Mapping[Any, Any], mocked: b
 
 def may_be_refusal(key: Key, status: int) -> bool:
     """Whether to answer this status for a changed request by sending the original."""
-    return status in (400, 422) and _learned.get(key) != _ACCEPTS
+    learned = _learned.get(key)
+    # Where the same request has worked unchanged, a signature that we missed or a brittle server is as likely.
+    return (status in (400, 422) and learned != _ACCEPTS) or (status in (401, 403, 500) and learned == _SILENT)
 
 
 def accepted(key: Key) -> None:

@@ -12,4 +12,4 @@ async def shutdown(wrapped: Callable[..., Awaitable[Any]], server: Any, args: Ar
     finally:
         from . import lifecycle
 
-        lifecycle.send_off()
+        lifecycle.flush_before_exit()

@@ -4,11 +4,13 @@ The collector can run while its thread holds a lock of OpenTelemetry's, so it mu
 work on a SimpleQueue, which is made for that.
 """
 
+import collections
 import contextlib
 import gc
 import queue
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from .._guard import after_fork, guarded
 from .pulse import ThreadPulse
@@ -21,7 +23,10 @@ class Worker:
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._draining = threading.RLock()
-        self._collecting: int | None = None
+        # The collector calls this with its phase, which so becomes the last key. A callback in Python would swallow
+        # the exception of any signal that comes during a collection, such as KeyboardInterrupt.
+        self._phases = collections.OrderedDict(start=None, stop=None)
+        self._note_collection: Any = self._phases.move_to_end
         self.pulse = ThreadPulse(lambda: self._bell.put(True))
 
     def start(self) -> None:
@@ -38,8 +43,8 @@ class Worker:
             gc.callbacks.remove(self._note_collection)
 
     def collecting(self) -> bool:
-        """Whether the caller is running inside the garbage collector."""
-        return self._collecting == threading.get_ident()
+        """Whether the garbage collector is running. Other threads seldom get a turn then, so it is the caller."""
+        return list(self._phases)[-1] == "start"
 
     def run(self, job: Job) -> None:
         """Does `job` now if that is safe."""
@@ -57,9 +62,6 @@ class Worker:
         with self._draining:
             while not self._jobs.empty():
                 guarded(self._jobs.get())()
-
-    def _note_collection(self, phase: str, info: dict[str, int]) -> None:
-        self._collecting = threading.get_ident() if phase == "start" else None
 
     def _run(self) -> None:
         step = guarded(self.pulse.step)

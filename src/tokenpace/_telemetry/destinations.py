@@ -1,7 +1,9 @@
 """Chooses where spans and metrics go: the provider passed in, else the app's global one, else a private pipeline."""
 
+import functools
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -28,6 +30,7 @@ _tracers: dict[int, tuple[Any, trace.Tracer]] = {}
 _with_processor: weakref.WeakSet[Any] = weakref.WeakSet()  # Kept when switched off: a processor cannot be removed.
 _pipeline: "Pipeline | None" = None
 _flusher = Flusher()
+_waited_in_vain = float("-inf")
 
 
 def resolve(options: Options) -> tuple[trace.Tracer, metrics.Recorder | None]:
@@ -75,28 +78,36 @@ def _private(options: Options, signal: str) -> Any:
 
 
 def flush(timeout: float, first: Callable[[], None]) -> bool:
-    def flush_all() -> bool:
-        first()
-        failures = _pipeline.failures if _pipeline else 0
-        providers = [provider for provider, _ in list(_tracers.values())] + metrics.providers()
-        patience = int(max(timeout, 30) * 1000)  # The flusher keeps the time. Some SDKs complain when theirs is up.
-        flushed = [each.force_flush(patience) for each in providers if hasattr(each, "force_flush")]
-        return False not in flushed and not (_pipeline and _pipeline.failures > failures)
+    deadline, pipeline = time.monotonic() + timeout, _pipeline
+    failures = pipeline.failures if pipeline else 0
+    providers = [provider for provider, _ in list(_tracers.values())] + metrics.providers()
+    patience = int(max(timeout, 30) * 1000)  # The flusher keeps the time. Some SDKs complain when theirs is up.
+    jobs = [functools.partial(each.force_flush, patience) for each in providers if hasattr(each, "force_flush")]
+    done = _flusher.run([first], timeout) and _flusher.run(jobs, deadline - time.monotonic())
+    return done and not (pipeline and pipeline.failures > failures)
 
-    return _flusher.run(flush_all, timeout)
+
+def flush_before_exit(first: Callable[[], None]) -> None:
+    """For a process that is likely to end without running its exit handlers."""
+    global _waited_in_vain
+    if _pipeline and not flush(_EXIT_TIMEOUT, first):
+        _waited_in_vain = time.monotonic()
 
 
 def close() -> None:
     """Sends what the private pipeline still holds. The app's own providers are the app's to shut down."""
     global _pipeline
     pipeline, _pipeline = _pipeline, None
-    if pipeline and not _flusher.run(pipeline.shutdown, _EXIT_TIMEOUT):
-        pipeline.give_up()
+    if pipeline:
+        just_waited = time.monotonic() - _waited_in_vain < _EXIT_TIMEOUT
+        pipeline.close(_flusher, _EXIT_TIMEOUT / 10 if just_waited else _EXIT_TIMEOUT)
 
 
 def reset() -> None:
+    global _flusher
     close()
     _flusher.stop()
+    _flusher = Flusher()
     _tracers.clear()
     metrics.forget_recorders()
     metrics.offer(None)

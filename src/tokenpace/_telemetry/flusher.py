@@ -1,49 +1,63 @@
-"""Runs a flush on a thread of its own, because the SDK's providers do not keep to the timeout that they are given."""
+"""Runs flushes on threads of their own, because the SDK's providers do not keep to the timeout that they are given."""
 
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 
 from .._guard import warn_once
 
-_Job = tuple[Callable[[], bool], "queue.SimpleQueue[bool]", threading.Event]
+Job = Callable[[], object]
+_THREADS = 2  # So that a dead endpoint for one signal does not cost the other.
 
 
 class Flusher:
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[_Job | None] | None = None
+        self._orders: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._threads = 0
         self._lock = threading.Lock()
 
-    def start(self) -> "queue.SimpleQueue[_Job | None]":
+    def start(self) -> None:
         with self._lock:
-            if self._jobs is None:
-                jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-                threading.Thread(target=_work, args=[jobs], name="tokenpace-flush", daemon=True).start()
-                self._jobs = jobs
-            return self._jobs
+            try:
+                while self._threads < _THREADS:
+                    threading.Thread(target=self._work, name="tokenpace-flush", daemon=True).start()
+                    self._threads += 1
+            except RuntimeError:  # Python is exiting.
+                pass
 
     def stop(self) -> None:
-        jobs, self._jobs = self._jobs, None
-        if jobs:
-            jobs.put(None)
+        for _ in range(self._threads):
+            self._orders.put(None)
 
-    def run(self, job: Callable[[], bool], timeout: float) -> bool:
-        """False if `job` says so, raises, or is not done in time."""
-        result: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        expired = threading.Event()
-        self.start().put((job, result, expired))
+    def run(self, jobs: Sequence[Job], timeout: float) -> bool:
+        """False if a job returns False, raises, or is not done in time."""
+        deadline = time.monotonic() + timeout
+        results: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+        def order(job: Job) -> Job:
+            # A job that is already late is skipped, or they would pile up behind a collector that is down.
+            return lambda: results.put(time.monotonic() < deadline and _succeeds(job))
+
+        self.start()
+        for job in jobs:
+            if self._threads:
+                self._orders.put(order(job))
+            else:
+                order(job)()
         try:
-            return result.get(timeout=max(timeout, 0))
+            return False not in [results.get(timeout=max(deadline - time.monotonic(), 0)) for _ in jobs]
         except queue.Empty:
-            expired.set()  # Or flushes would pile up behind a collector that is down.
             return False
 
+    def _work(self) -> None:
+        while order := self._orders.get():
+            order()
 
-def _work(jobs: "queue.SimpleQueue[_Job | None]") -> None:
-    while item := jobs.get():
-        job, result, expired = item
-        try:
-            result.put(not expired.is_set() and job())
-        except Exception as error:
-            warn_once("flush", f"a flush failed: {error!r}")
-            result.put(False)
+
+def _succeeds(job: Job) -> bool:
+    try:
+        return job() is not False
+    except Exception as error:
+        warn_once("flush", f"a flush failed: {error!r}")
+        return False

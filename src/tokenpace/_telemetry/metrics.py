@@ -5,37 +5,34 @@ from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, MeterProvider
-from opentelemetry.trace import INVALID_SPAN, set_span_in_context
 
 from .._core import catalog, names
 from .._guard import guarded
 from .._version import VERSION
 from .dimensions import Dimensions
-
-_NO_SPAN = set_span_in_context(INVALID_SPAN, Context())  # For measurements that should have no exemplar.
+from .totals import totals_of
 
 
 class Recorder:
     def __init__(self, provider: MeterProvider) -> None:
         self.provider = provider
         self._meter = meter = provider.get_meter(names.SCOPE, VERSION)
-        self._dimensions = Dimensions()
+        # Calls in flight have no `served_by` yet, so their combinations must not use up those of finished calls.
+        self._dimensions, self._dimensions_in_flight = Dimensions(), Dimensions()
         self._histograms: dict[str, Histogram] = {}
         self._calls = meter.create_counter(names.CALLS_COUNTER, "{call}", "Calls that have ended")
-        self._tokens = meter.create_counter(names.TOKENS_COUNTER, "{token}", "Tokens, as the provider counts them")
-        self._time = meter.create_counter(names.TIME_COUNTER, "s", "Time that calls spent in each phase")
-        self._active = meter.create_up_down_counter(names.ACTIVE_CALLS, "{call}", "Calls in flight")
+        self._tokens, self._time, self._active = totals_of(meter)
 
     @guarded
     def call_started(self, attributes: Mapping[str, Any], labels: Mapping[str, str]) -> Mapping[str, str]:
         """Returns what to give to `call_ended`."""
-        dimensions = self._dimensions.of_call(attributes, labels)
-        self._active.add(1, dimensions, _NO_SPAN)
+        dimensions = self._dimensions_in_flight.of_call(attributes, labels)
+        self._active.add(1, dimensions)
         return dimensions
 
     @guarded
     def call_ended(self, dimensions: Mapping[str, str]) -> None:
-        self._active.add(-1, dimensions, _NO_SPAN)
+        self._active.add(-1, dimensions)
 
     @guarded
     def record(
@@ -73,10 +70,10 @@ class Recorder:
         }
         for kind, count in tokens.items():
             if count > 0:
-                self._tokens.add(count, common | {names.TOKEN_TYPE: kind}, _NO_SPAN)
+                self._tokens.add(count, common | {names.TOKEN_TYPE: kind})
         for phase, figure in catalog.PHASES.items():
             if seconds := call.get(figure.name):
-                self._time.add(seconds, common | {names.PHASE: phase}, _NO_SPAN)
+                self._time.add(seconds, common | {names.PHASE: phase})
 
 
 _recorders: dict[int, Recorder] = {}

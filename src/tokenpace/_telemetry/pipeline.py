@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 from .. import _options
 from .._guard import warn_once
+from .flusher import Flusher
 
 _INSTANCE = "service.instance.id"
 _PROTOCOLS = {"http/protobuf": ("http", "http://localhost:4318"), "grpc": ("grpc", "http://localhost:4317")}
@@ -29,7 +30,7 @@ class Pipeline:
         self._providers: dict[str, Any] = {}
         self._addresses: list[str] = []
         self._given_up = False
-        self._resource = Resource.create({_INSTANCE: _instance_id()})
+        self._resource = _resource()
 
     def provider(self, signal: str) -> Any:
         """For "traces" or "metrics". None if that signal is switched off or cannot be set up."""
@@ -42,14 +43,10 @@ class Pipeline:
                     warn_once("pipeline", f"no {signal} are sent; check the OTEL_* variables: {error}")
         return self._providers[signal]
 
-    def shutdown(self) -> bool:
-        for provider in filter(None, self._providers.values()):
-            provider.shutdown()
-        return True
-
-    def give_up(self) -> None:
-        self._given_up = True
-        self._warn(self._addresses[0] if self._addresses else "the collector", "no answer")
+    def close(self, flusher: Flusher, timeout: float) -> None:
+        if not flusher.run([provider.shutdown for provider in self._providers.values() if provider], timeout):
+            self._given_up = True
+            self._warn(" or ".join(dict.fromkeys(self._addresses)), "no answer")
 
     def _traces(self) -> TracerProvider:
         exporter = self._exporter("traces", "trace_exporter", "OTLPSpanExporter", SpanExportResult.SUCCESS)
@@ -131,9 +128,13 @@ def _without_secrets(endpoint: str) -> str:
     return urlsplit(endpoint if "//" in endpoint else f"//{endpoint}").netloc.rpartition("@")[2]
 
 
-def _instance_id() -> str:
-    """Processes that share an id overwrite each other's cumulative series."""
-    given = OTELResourceDetector().detect().attributes.get(_INSTANCE)
-    if not given:
-        return str(uuid.uuid4())
-    return str(given) if os.getpid() == _options.FIRST_PROCESS else f"{given!s}-{os.getpid()}"
+def _resource() -> Resource:
+    """Processes that share an instance id overwrite each other's cumulative series."""
+    given = OTELResourceDetector().detect().attributes
+    instance = str(given.get(_INSTANCE) or uuid.uuid4())
+    if _INSTANCE in given and os.getpid() != _options.FIRST_PROCESS:
+        instance += f"-{os.getpid()}"
+    try:
+        return Resource.create({_INSTANCE: instance})
+    except RuntimeError:  # It needs a thread pool, and there is none once the main thread has ended.
+        return Resource({"service.name": "unknown_service", **given, _INSTANCE: instance})

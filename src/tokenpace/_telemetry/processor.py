@@ -12,7 +12,7 @@ from .._guard import guarded
 from . import metrics
 
 
-class Sample:
+class Finished:
     """A finished call or session. A span's own attributes will not do: limits may cut them, and others add to them."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Sample:
             _on_offer.pop(span_id, None)
 
 
-_on_offer: dict[int, Sample] = {}
+_on_offer: dict[int, Finished] = {}
 
 
 class SpeedProcessor(SpanProcessor):
@@ -65,8 +65,8 @@ class SpeedProcessor(SpanProcessor):
 
     @guarded
     def _record(self, span: ReadableSpan) -> None:
-        if span.context and (sample := _on_offer.get(span.context.span_id)):
-            sample.record(None if self._meter_provider is None else metrics.recorder_for(self._meter_provider))
+        if span.context and (finished := _on_offer.get(span.context.span_id)):
+            finished.record(None if self._meter_provider is None else metrics.recorder_for(self._meter_provider))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True  # The base class returns None, which stops some SDKs from flushing the processors after this one.

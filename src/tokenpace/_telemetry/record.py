@@ -13,7 +13,7 @@ from .._core import names
 from .._guard import guarded, warn_once
 from .._options import Options
 from . import calllog, destinations, others, rows
-from .processor import Sample
+from .processor import Finished
 
 _LONGEST_TEXT = 256
 
@@ -49,10 +49,10 @@ class Record:
         if not self.counted_elsewhere:
             found = {**found, **{twin: found[name] for name, twin in names.STANDARD_USAGE.items() if name in found}}
         self._attributes.update(found)
-        sample = Sample(self._attributes, self._labels, self._options.histograms, self.span, self._recorder)
-        with sample.on_offer():
+        finished = Finished(self._attributes, self._labels, self._options.histograms, self.span, self._recorder)
+        with finished.on_offer():
             self._end_span(at, found, events)
-        sample.record()  # SpeedProcessor has usually done this, but it is shown no span that the sampler dropped.
+        finished.record()  # SpeedProcessor has usually done this, but it is shown no span that the sampler dropped.
         if self._recorder and self._active is not None:
             self._recorder.call_ended(self._active)
         if self._options.console and self._call:

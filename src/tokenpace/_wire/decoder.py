@@ -53,18 +53,21 @@ class Decoder:
         self._marker = format.marker
         self._notable: Callable[[bytes], object] = format.notable.search
 
-    def feed(self, data: bytes) -> int:
-        """Takes the next bytes of the decompressed body."""
-        # Nearly every read is one whole frame with a little more of the answer. `in` would cost twice what `rfind`
-        # does, as it first tries the needle as an integer.
-        if (
+    def is_routine(self, data: bytes) -> bool:
+        """Whether these are whole frames with just a little more of the answer. Feeding them is then optional."""
+        # `in` would cost twice what `rfind` does, as it first tries the needle as an integer.
+        return (
             self._between_frames
             and (data.endswith(self._endings) if self._endings else int.from_bytes(data[:4], "big") == len(data))
             and not self._notable(data)
             and data.rfind(self._marker) >= 0
             and data.rfind(_DONE) < 0
             and len(data) <= MAX_FRAME
-        ):
+        )
+
+    def feed(self, data: bytes) -> int:
+        """Takes the next bytes of the decompressed body."""
+        if self.is_routine(data):
             self.forward = None
             return FRAME
         return self._advance(data, last=False)
@@ -129,6 +132,8 @@ class Decoder:
             if reply.unreadable:
                 break
             real, payload = self._read_frame(framing, frame, last) if self.streamed else self._read_whole(frame)
+            if reply.finished and real:
+                reply.closing_bytes += len(frame)
             if real:
                 status = FRAME
             if self._hiding and _is_only_usage(payload):

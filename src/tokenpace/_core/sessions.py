@@ -1,12 +1,12 @@
 """Adds the calls of one session up into the session's figures."""
 
 from . import catalog, names
-from .arrival import trusted
+from .arrival import TOLERANCE, trusted
 from .figures import Attributes
 from .timeline import Attempt
 
 
-class Tally:
+class SessionTally:
     def __init__(self, start: float) -> None:
         self._start = start
         self.open_calls = self._calls = 0
@@ -37,6 +37,8 @@ class Tally:
         self._intervals.append((attempt.dispatch, end.latest if end else attempt.closed))
         if end and catalog.PROVIDER_DURATION.name not in call:
             self._doubt += end.doubt + attempt.dispatch_doubt
+        elif not end and attempt.last_waited is not None and attempt.closed - attempt.last_waited > TOLERANCE:
+            self._doubt += attempt.closed - attempt.last_waited  # The provider may have been done long before.
         self.open_calls -= 1
         if not self.open_calls:
             # No later call can overlap these, so a long session keeps no list.

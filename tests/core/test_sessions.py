@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenpace._core.arrival import Bounds
-from tokenpace._core.tally import Tally
+from tokenpace._core.sessions import SessionTally
 from tokenpace._core.timeline import Attempt
 
 
 def describe(*calls, ended=100.0):
-    tally = Tally(0.0)
+    tally = SessionTally(0.0)
     for _ in calls:
         tally.open()
     for dispatch, end, figures in calls:

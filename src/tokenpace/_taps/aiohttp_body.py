@@ -1,0 +1,95 @@
+"""Stands in for the reader of an aiohttp response, and reports the body's reads."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+
+
+class _NoFlowControl:
+    """Stands in for the connection, which the source already pauses and resumes."""
+
+    _reading_paused = False
+
+    def pause_reading(self, **_: Any) -> None:
+        pass
+
+    resume_reading = pause_reading
+
+
+class MeasuredReader(aiohttp.StreamReader):
+    """A reader that fills itself from the real one whenever the app would wait."""
+
+    def __init__(self, source: aiohttp.StreamReader, exchange: "Exchange") -> None:
+        self._source, self._exchange = source, exchange
+        super().__init__(_NoFlowControl(), source.get_read_buffer_limits()[0], loop=asyncio.get_running_loop())  # type: ignore[arg-type]
+
+    def __del__(self) -> None:
+        self._exchange.dropped()
+
+    # These two hand over all that has come. The others take an HTTP chunk at a time, so that the app's lag shows.
+
+    async def read(self, n: int = -1) -> bytes:
+        await self._fill(n)
+        return await super().read(n)
+
+    async def readany(self) -> bytes:
+        await self._fill(float("inf"))
+        return await super().readany()
+
+    async def _fill(self, wanted: float) -> None:
+        while self._size < wanted and not (self._eof or self._exception) and (self._source._buffer or not self._size):
+            await self._wait("read")
+
+    async def _wait(self, func_name: str) -> None:
+        self._exchange.reading()
+        try:
+            data, ends_chunk = await self._source.readchunk()
+        except Exception as error:  # Not cancellation: the app may read on after that, as after `wait_for`.
+            if not (held := self._exchange.closed(error)):
+                raise
+            self.feed_data(held)
+        else:
+            self._take(data, ends_chunk)
+
+    def _take(self, data: bytes, ends_chunk: bool) -> None:
+        if data:
+            self.feed_data(self._exchange.read(data) or b"")
+        if ends_chunk:
+            if self._http_chunk_splits is None:
+                fed, self.total_bytes = self.total_bytes, 0  # It refuses to begin once it has been fed.
+                self.begin_http_chunk_receiving()
+                self.total_bytes = fed
+            self.end_http_chunk_receiving()
+        if self._source.at_eof() and not self._eof:
+            self.feed_data(self._exchange.exhausted() or b"")
+            self.feed_eof()
+
+    def read_nowait(self, n: int = -1) -> bytes:
+        self._exchange.reading()
+        self._take(self._source.read_nowait(), False)
+        return super().read_nowait(n)
+
+    def set_exception(self, exc: Any, *cause: Any) -> None:
+        """How a response that is released or closed stops its reader."""
+        self._exchange.closed()
+        self._source.set_exception(exc, *cause)
+        super().set_exception(exc, *cause)
+
+    def exception(self) -> BaseException | None:
+        if error := self._source.exception():
+            self._exchange.closed(error)
+        return error
+
+    def is_eof(self) -> bool:
+        return self._source.is_eof()
+
+    def on_eof(self, callback: Callable[[], None]) -> None:
+        self._source.on_eof(callback)
+
+    async def wait_eof(self) -> None:
+        await self._source.wait_eof()

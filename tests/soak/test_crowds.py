@@ -1,9 +1,13 @@
 """Hundreds of calls at once: one record each, under its own labels, with every figure right or withheld."""
 
+import gc
 import sys
 
 import pytest
+from support.apps import CHAT_PATH, post
 from support.load import Load, audit
+from support.provider import chat
+from support.telemetry import Backend
 
 pytestmark = [
     pytest.mark.soak,
@@ -36,6 +40,12 @@ def test_64_threads(seen, say, client, strain):
 
 @async_clients
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
-def test_a_healthy_loop_with_50_streams_withholds_under_one_percent(seen, say, client, loop):
-    say(found := audit(seen, client, Load(50, rounds=8, tokens=50), run=pytest.importorskip(loop).run))
+def test_a_healthy_loop_with_50_streams_withholds_under_one_percent(provider, seen, say, client, loop):
+    run = pytest.importorskip(loop).run
+    post(client, provider.play(chat(0, 0)).url + CHAT_PATH)  # A first call imports modules, which stalls the loop.
+    gc.freeze()  # So would a collection of all that the test runner holds.
+    try:
+        say(found := audit(Backend().instrument(), client, Load(50, rounds=8, tokens=50), run=run))
+    finally:
+        gc.unfreeze()
     assert found.wrong == [] and found.withheld.total() < 0.01 * found.calls

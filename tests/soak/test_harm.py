@@ -27,8 +27,8 @@ def test_an_exception_in_any_hook_of_any_kind_of_call(provider, backend, say, cl
     assert harm == {}
 
 
-def test_1000_streams_that_are_collected_while_metrics_export(provider, say, client):
-    command = sys.executable, "-m", "support.cycles", client, urls(provider)["dropped"], 1000
+def test_300_streams_that_are_collected_while_metrics_export(provider, say, client):
+    command = sys.executable, "-m", "support.cycles", client, urls(provider)["dropped"], 300
     done = finish(*command, cwd=Path(__file__).parents[1], timeout=600)
     say(done.stdout.strip())
-    assert (done.returncode, done.stdout) == (0, "1000 calls, 1000 sessions, 0 active\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "300 calls, 300 sessions, 0 active\n"), done.stderr

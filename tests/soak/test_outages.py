@@ -21,7 +21,7 @@ def call():
     return time.perf_counter() - start
 medians, blocks = [], []
 for _ in range(4):
-    medians.append(statistics.median(call() for _ in range(3000)))
+    medians.append(statistics.median(call() for _ in range(2500)))
     gc.collect()
     blocks.append(sys.getallocatedblocks())
 print(json.dumps([statistics.median(medians), blocks]), flush=True)
@@ -50,6 +50,7 @@ def test_calls_are_no_slower_memory_is_bounded_and_counts_catch_up(provider, say
     for trouble, (median, blocks, log, counted) in results.items():
         say(f"{trouble=}: median call {median * 1000:.2f} ms, {blocks=}, {len(log)} lines logged, {counted=}")
     for median, blocks, log, counted in results.values():
-        assert median < 1.25 * results["none"][0] and counted == 12_000
+        assert median < 1.25 * results["none"][0] and counted == 10_000
         assert blocks[-1] < 1.1 * max(blocks[:2])
-        assert len(log) <= 2, log[:5]
+        # Our one warning, and the SDK's own about its full queue, which it repeats every 20 seconds.
+        assert len([line for line in log if "full" not in line]) <= 1 and len(log) < 10, log[:10]

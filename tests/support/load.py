@@ -18,6 +18,8 @@ from .apps import CHAT, as_promised
 from .crowd_server import crowd
 
 TEAMS = 10
+TICK = 0.01
+"""The server dates a request by the kernel's clock, so the truth is known no better than this."""
 
 
 @dataclasses.dataclass
@@ -114,14 +116,16 @@ async def _httpx_async():
     httpx = pytest.importorskip("httpx")
 
     async def call(url):
-        # A client for each, as the work of httpx's pool grows with the square of its size.
-        client = httpx.AsyncClient(verify=context, timeout=120, trust_env=False)
-        async with client, client.stream("POST", url, json=CHAT) as response:
+        async with clients[asyncio.current_task()].stream("POST", url, json=CHAT) as response:
             async for _ in response.aiter_bytes():
                 pass
 
     context = httpx.create_ssl_context()
+    # A client for each caller, as the work of httpx's pool grows with the square of its size.
+    clients = collections.defaultdict(lambda: httpx.AsyncClient(verify=context, timeout=120, trust_env=False))
     yield call
+    for client in clients.values():
+        await client.aclose()
 
 
 @contextlib.contextmanager
@@ -226,5 +230,5 @@ def _judge(found, call, arrived, tokens):
         found.withheld[call["withheld"]] += 1
     for name in truth.keys() & call.keys():
         found.figures += 1
-        if call[name] != as_promised(truth[name]):
+        if all(call[name] != as_promised(truth[name] + error) for error in (-TICK, TICK)):
             found.wrong.append(f"{name} {call[name]:.3f}, in truth {truth[name]:.3f}")

@@ -93,7 +93,10 @@ def test_gevent(collector, plays, warm_up, variables, library):
 from gevent import monkey; monkey.patch_all()
 import sys, gevent, {library}
 from support.web_app import CHAT
-calls = [gevent.spawn({library}.post, url, json=CHAT, verify=False) for url in sys.argv[1:]]
+calls = [
+    gevent.spawn_later(0.05 * index, {library}.post, url, json=CHAT, verify=False)
+    for index, url in enumerate(sys.argv[1:])
+]
 gevent.joinall(calls, raise_error=True)
 """
     run(code, plays, variables | {"WARM_UP": warm_up.url + CHAT_PATH})

@@ -25,7 +25,8 @@ def collector():
 @pytest.fixture
 def variables(collector, tmp_path):
     places = {"PYTHONPATH": Path(__file__).parents[1], "HOME": tmp_path, "XDG_RUNTIME_DIR": tmp_path}
-    return {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "cwd": tmp_path, **places}
+    # gevent's usual resolver may need a new thread for the last export, which early Python 3.12 refuses at exit.
+    return {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "GEVENT_RESOLVER": "block", "cwd": tmp_path, **places}
 
 
 @pytest.fixture

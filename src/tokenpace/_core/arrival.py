@@ -167,7 +167,7 @@ class Arrivals:
         growth = self._growth
         if growth and self._growth_is_exact and self._sampled_since_read() and growth.last_data > self._floor - _COARSE:
             arrived = self._earlier(growth.last_data)
-            return Bounds(arrived, arrived)
+            return Bounds(min(growth.last_data, arrived), arrived)
         return self.bounds()
 
     def _sampled_since_read(self) -> bool:

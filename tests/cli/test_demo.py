@@ -5,7 +5,8 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from support.commands import TOKENPACE, eventually, finish, interrupt, running, saved, watching
 
-from tokenpace._cli import receiver, scenes
+from tokenpace._cli import receiver
+from tokenpace._cli.demo import scenes
 
 DEMO = [*TOKENPACE, "demo"]
 

@@ -1,4 +1,4 @@
-"""`tokenpace demo`: the real SDK, the real measuring and real OTLP, with only the providers simulated."""
+"""The flags of `tokenpace demo`, and the clients, pipeline and rows of each of its modes."""
 
 import argparse
 import contextlib
@@ -19,14 +19,15 @@ from rich.text import Text
 
 import tokenpace
 
-from .. import _options
-from .._telemetry.flusher import Flusher
-from .._telemetry.pipeline import Pipeline
-from . import saving, scenes, watch
-from .errors import UsageError
-from .receiver import Receiver
+from ... import _options
+from ..._telemetry.flusher import Flusher
+from ..._telemetry.pipeline import Pipeline
+from .. import saving, watch
+from ..errors import UsageError
+from ..receiver import Receiver
+from ..tally import Tally
+from . import scenes
 from .simulator import Simulator
-from .tally import Tally
 
 _ENDPOINTS = [f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT" for signal in ("", "TRACES_", "METRICS_")]
 _VISITORS = 5

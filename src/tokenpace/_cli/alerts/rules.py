@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .._core import catalog
-from . import promql
-from .limits import format_duration
-from .promql import MINIMUM_CALLS, Indicator, Window
+from ..._core import catalog
+from .. import promql
+from ..limits import format_duration
+from ..promql import MINIMUM_CALLS, Indicator, Window
 
 Rule = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""`tokenpace alerts`: prints a Prometheus rule file for a latency objective."""
+"""The flags of `tokenpace alerts`, checked against the histograms' buckets."""
 
 import argparse
 import re
@@ -6,9 +6,10 @@ import sys
 
 import yaml
 
-from .._core import catalog
-from . import limits, rules
-from .errors import UsageError
+from ..._core import catalog
+from .. import limits
+from ..errors import UsageError
+from . import rules
 
 DEFAULT_TTFT = 2.0
 DEFAULT_TPOT = 0.08

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
-from .errors import UsageError
+from ..errors import UsageError
 
 
 def _signals(*names: str) -> set[signal.Signals]:

@@ -1,4 +1,4 @@
-"""`tokenpace run -- python app.py`: measures a program that has never heard of tokenpace.
+"""Starts the program, and follows its calls.
 
 Each Python process appends its calls to one temporary log, and this process prints the rows. If they printed their
 own, a program that reads its child's stderr would find rows in it.
@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from . import saving
+from .. import saving
+from ..errors import UsageError
+from ..tally import Tally
 from .child import Child
-from .errors import UsageError
-from .tally import Tally
 
 _STARTUP = Path(__file__).with_name("startup")
 _NO_CALLS = (

@@ -9,6 +9,9 @@ from ._core import catalog
 FIRST_PROCESS = os.getpid()
 """Any other process that sees this is a forked child."""
 
+RUN_LOG = "TOKENPACE__RUN_LOG"
+"""Private: where `tokenpace run` collects calls. It is no option, so that a program's own cannot replace it."""
+
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
@@ -20,6 +23,7 @@ class Options(NamedTuple):
     provider_names: Mapping[str, str] = {}
     console: bool = False
     log_file: str | None = None
+    run_log: str | None = None
 
 
 current: Options | None = None
@@ -43,7 +47,10 @@ def update(options: Mapping[str, Any]) -> None:
         for name, parse in _PARSERS.items()
         if name not in given and (text := _variable(variable := f"TOKENPACE_{name.upper()}"))
     }
-    _given, current = given, Options(**from_variables, **given)
+    chosen = from_variables | given
+    if run_log := _variable(RUN_LOG):
+        chosen |= {"run_log": run_log, "console": False}  # `run` prints the rows.
+    _given, current = given, Options(**chosen)
 
 
 def forget() -> None:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support.exports import CALL, SESSION, STARTED, export
 
 from tokenpace._cli import otlp
+from tokenpace._cli.saving import Saver
 from tokenpace._cli.tally import Tally
 from tokenpace._core import catalog, names
 
@@ -72,7 +73,7 @@ VALUES = st.text() | st.floats() | st.booleans() | st.integers(-(2**63), 2**63 -
 @given(st.dictionaries(st.sampled_from(KEYS), VALUES))
 def test_values_of_any_type_give_a_printable_row_and_valid_json(attributes):
     (record,) = otlp.records(export({**CALL, **attributes}), otlp.PROTOBUF)
-    tally = Tally()
+    tally = Tally(Saver(None))
     assert tally.add(record).isprintable()
     assert all(line.isprintable() for line in tally.summary().split("\n"))
     json.dumps(record, allow_nan=False)

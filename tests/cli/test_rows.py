@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 from support.exports import CALL, call_to
 
+from tokenpace._cli.saving import Saver
 from tokenpace._cli.tally import Tally
 from tokenpace._telemetry import calllog, rows
 
@@ -52,7 +53,7 @@ def test_a_huge_name_does_not_flood_the_terminal():
 def test_the_summary_counts_calls_without_a_rate_beside_the_median():
     calls = [{**CALL, "tokenpace.generation_speed": speed} for speed in (10.0, 20.0, 90.0)]
     calls += [{**NO_SPEED, "tokenpace.outcome": outcome} for outcome in ("error", "error", "cancelled", "ok")]
-    tally = Tally()
+    tally = Tally(Saver(None))
     for call in calls:
         tally.add(calllog.entry(call, NOON))
     assert tally.summary().splitlines() == [

@@ -61,6 +61,27 @@ def test_the_users_own_log_file_is_still_written(app, tmp_path):
     assert len(saved(tmp_path / "log")) == 1
 
 
+def instrumented(app, options):
+    return [*PYTHON, f"import tokenpace; tokenpace.instrument({options})" + APP, app[-1], "gpt"]
+
+
+@pytest.mark.parametrize("own", ["own.jsonl", "saved.jsonl"])
+def test_a_program_with_its_own_log_has_each_call_shown_and_in_each_log_once(app, tmp_path, own):
+    result = finish(*RUN, "--save", "saved.jsonl", "--", *instrumented(app, f"log_file={own!r}"), cwd=tmp_path)
+    assert result.stderr.count("12 in, 5 out") == 1
+    assert len(saved(tmp_path / own)) == 1
+    assert saved(tmp_path / "saved.jsonl") == saved(tmp_path / own)
+
+
+def test_a_program_that_prints_rows_itself_does_not_double_them(app):
+    assert finish(*RUN, "--", *instrumented(app, "console=True")).stderr.count("12 in, 5 out") == 1
+
+
+def test_a_program_runs_while_tokenpace_is_disabled_and_that_is_named(app):
+    result = finish(*RUN, "--", *app, "gpt", TOKENPACE_DISABLED="1")
+    assert result.stdout == "200\n" and "TOKENPACE_DISABLED" in result.stderr
+
+
 def test_the_program_keeps_its_arguments_input_and_path():
     command = [*PYTHON, "import sys; print(sys.argv[1:], input(), sys.path)", "--save", "--", "a b"]
     assert finish(*RUN, "--", *command, stdin="hi").stdout == finish(*command, stdin="hi").stdout

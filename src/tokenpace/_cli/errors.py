@@ -1,2 +1,13 @@
+"""How the commands say what is wrong."""
+
+import sys
+
+from .._telemetry.rows import printable
+
+
 class UsageError(Exception):
     """Bad input. `main` prints the message as one line and exits with status 2."""
+
+
+def say(message: str) -> None:
+    print(f"tokenpace: {printable(message)}", file=sys.stderr)

@@ -3,13 +3,11 @@
 import argparse
 import codecs
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 from .._telemetry import calllog
-from .._telemetry.rows import printable
-from .errors import UsageError
+from .errors import UsageError, say
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +26,9 @@ class Saver:
         if path is not None:
             _check(path)
 
+    def writes_to(self, path: str | None) -> bool:
+        return self.path is not None and path is not None and os.path.realpath(path) == os.path.realpath(self.path)
+
     def save(self, record: Mapping[str, Any]) -> None:
         if self.path is None:
             return
@@ -36,7 +37,7 @@ class Saver:
         except OSError as error:
             self.lost += 1
             if self.lost == 1:
-                print(f"tokenpace: {printable(_cannot_save(self.path, error))}", file=sys.stderr)
+                say(_cannot_save(self.path, error))
 
 
 def _check(path: str) -> None:

@@ -38,15 +38,15 @@ class _Group:
 
 
 class Tally:
-    def __init__(self, *savers: Saver) -> None:
-        self._savers = savers
+    def __init__(self, saver: Saver) -> None:
+        self._saver = saver
         self._layout = rows.Layout()
         self._groups: defaultdict[tuple[str, str], _Group] = defaultdict(_Group)
 
-    def add(self, record: Mapping[str, Any]) -> str | None:
-        """Returns a call's row. A session is saved, but has none."""
-        for saver in self._savers:
-            saver.save(record)
+    def add(self, record: Mapping[str, Any], logged_to: str | None = None) -> str | None:
+        """Returns a call's row. A session is saved, but has none. `logged_to` is a log that has it already."""
+        if not self._saver.writes_to(logged_to):
+            self._saver.save(record)
         if names.OUTCOME not in record:
             return None
         key = rows.model(record), rows.provider(record)
@@ -66,9 +66,8 @@ class Tally:
             "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, alignments, widths, strict=True))
             for line in table
         ]
-        lines += [
-            rows.printable(f"Not saved to {saver.path}: {saver.lost:,} records") for saver in self._savers if saver.lost
-        ]
+        if self._saver.lost:
+            lines.append(rows.printable(f"Not saved to {self._saver.path}: {self._saver.lost:,} records"))
         return "\n".join(lines)
 
 

@@ -44,6 +44,8 @@ PHASE = "tokenpace.phase"
 # The two keys that a line of the call log has besides the span's attributes.
 LOG_TIME = "time"
 LOG_FORMAT = "tokenpace.log_format"
+# Only on the way to `tokenpace run`: the log that already has the line.
+LOGGED_TO = "tokenpace.logged_to"
 
 PROMPT_SIZES = {"<1k": 1_000, "1k-4k": 4_000, "4k-16k": 16_000, "16k-64k": 64_000, "64k+": float("inf")}
 """Each value of `PROMPT_SIZE`, and the count of input tokens that it stays under."""

@@ -64,7 +64,7 @@ def _recorder(options: Options) -> metrics.Recorder | None:
 
 def _private(options: Options, signal: str) -> Any:
     global _pipeline
-    if options.console or options.log_file:
+    if options.console or options.log_file or options.run_log:
         variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
         if not any(os.environ.get(variable) for variable in variables):
             return None

@@ -58,7 +58,9 @@ class Record:
         if self._options.console and self._call:
             self._print()
         if self._options.log_file:
-            self._log(self._options.log_file)
+            self._log(self._options.log_file, self._attributes)
+        if self._options.run_log:
+            self._log(self._options.run_log, {**self._attributes, names.LOGGED_TO: self._options.log_file})
 
     def _nanoseconds(self, at: float) -> int:
         return self._epoch + int(at * 1e9)
@@ -91,8 +93,8 @@ class Record:
                 sys.stderr.write(rows.row(self._attributes, self._start_time()) + "\n")
 
     @guarded
-    def _log(self, path: str) -> None:
+    def _log(self, path: str, attributes: Mapping[str, Any]) -> None:
         try:
-            calllog.append(path, calllog.entry(self._attributes, self._start_time()))
+            calllog.append(path, calllog.entry(attributes, self._start_time()))
         except OSError as error:
             warn_once("log_file", f"calls are missing from the log, as {path} cannot be written: {error}")

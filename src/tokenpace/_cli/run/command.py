@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ... import _options
+from ..._core import names
 from .. import saving
 from ..errors import UsageError
 from ..tally import Tally
@@ -22,8 +24,9 @@ from .child import Child
 _STARTUP = Path(__file__).with_name("startup")
 _NO_CALLS = (
     "tokenpace: no LLM calls were seen. A Python is not measured if it is started with -E, -I or -S, "
-    "or without this PYTHONPATH, and its calls go elsewhere if it sets its own log_file."
+    "or without this PYTHONPATH."
 )
+_DISABLED = "tokenpace: nothing was measured, as TOKENPACE_DISABLED or OTEL_SDK_DISABLED is set."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UsageError("name a program to run, as in: tokenpace run -- python app.py")
-    # The temporary log takes this variable over, so the user's own log is written from here.
-    paths = {os.path.abspath(path): path for path in (arguments.save, os.environ.get("TOKENPACE_LOG_FILE")) if path}
-    tally = Tally(*map(saving.Saver, paths.values()))
+    tally = Tally(saving.Saver(arguments.save))
 
     with tempfile.TemporaryDirectory(prefix="tokenpace-", ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "calls.jsonl")
@@ -48,18 +49,19 @@ def run(arguments: argparse.Namespace) -> int:
             while running:
                 running = child.outlasts(0.05)
                 for record in _new_records(log):
-                    if row := tally.add(record):
+                    logged_to = record.pop(names.LOGGED_TO, None)
+                    if row := tally.add(record, logged_to):
                         _show(row)
-    summary = tally.summary()
-    _show(f"\n{summary}" if summary else _NO_CALLS)
+    if summary := tally.summary():
+        _show(f"\n{summary}")
+    else:
+        _show(_DISABLED if _options.disabled() else _NO_CALLS)
     return child.pass_on_status()
 
 
 def _environment(log: str) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
-    environment = {**os.environ, "PYTHONPATH": path, "TOKENPACE_LOG_FILE": log}
-    environment.pop("TOKENPACE_CONSOLE", None)
-    return environment
+    return {**os.environ, "PYTHONPATH": path, _options.RUN_LOG: log}
 
 
 def _new_records(log: BinaryIO) -> Iterator[dict[str, Any]]:

@@ -51,21 +51,21 @@ only-httpx() {
     create only-httpx python
     add . 'openai>=2,<3'
     lacks httpx2 aiohttp
-    check tests/library
+    check tests/library -m 'not clocked'
 }
 
 only-httpx2() {
     create only-httpx2 python
     add . 'openai>=3'
     lacks httpx aiohttp
-    check tests/library
+    check tests/library -m 'not clocked'
 }
 
 neither() {
     create neither python
     add .
     lacks httpx httpx2 aiohttp
-    check tests/library
+    check tests/library -m 'not clocked'
 }
 
 [ $# -gt 0 ] || set -- oldest newest only-httpx only-httpx2 neither

@@ -95,6 +95,11 @@ def test_models_filter_every_rule(alerts):
         assert r'gen_ai_request_model=~"gpt-4\\.1|b|c"' in rule["expr"]
 
 
+def test_commas_between_models_get_a_warning_as_such_rules_would_never_fire(capsys):
+    assert main(["alerts", "--model", "a,b"]) == 0
+    assert "taken as one name" in capsys.readouterr().err
+
+
 def test_the_output_is_ascii_so_that_no_console_can_garble_a_name(alerts):
     assert alerts("--model", "模型\u2028", "--runbook", "https://wiki.example/模型").isascii()
 

@@ -8,7 +8,7 @@ import yaml
 
 from ..._core import catalog
 from .. import limits
-from ..errors import UsageError
+from ..errors import UsageError, say
 from . import rules
 
 DEFAULT_TTFT = 2.0
@@ -59,6 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
         models=tuple(dict.fromkeys(arguments.model or ())),
         runbook=arguments.runbook,
     )
+    for model in objective.models:
+        if "," in model:
+            say(f"--model {model} is taken as one name; for several models, put spaces between them")
     print(f"# Printed by `tokenpace alerts` for the objective: {objective.label}. Run it again to change them.")
     yaml.dump({"groups": rules.groups(objective)}, sys.stdout, Dumper=_Dumper, sort_keys=False, width=120)
     return 0

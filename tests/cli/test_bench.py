@@ -262,6 +262,28 @@ def test_a_terminal_gets_a_progress_bar(serve):
     assert re.search("━.*4/4", shown.decode())
 
 
+def test_a_narrow_terminal_breaks_no_cell(serve, bench):
+    run = bench(serve().url, FORCE_COLOR="1", TERM="xterm", COLUMNS="40")
+    assert re.search(r"^sim +1 user +3/3 +\S+s \(\S+s\) ", run.out, re.MULTILINE), run.out
+
+
+def test_the_apps_own_log_gets_no_call(serve, bench, tmp_path):
+    assert len(bench(serve().url, TOKENPACE_LOG_FILE=tmp_path / "log").log) == 4
+
+
+@pytest.mark.parametrize(("closed", "trials"), [("stdout", "3"), ("stderr", "5000")])
+def test_a_reader_that_leaves_ends_the_run_and_does_not_pass_for_a_miss(serve, closed, trials):
+    command = [*TOKENPACE, "bench", "--base-url", serve(wait=0.2).url, "--model", "sim", *SMALL, "--trials", trials]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=commands.environment(), **pipes) as process:
+        try:
+            assert any(line.startswith(b"Planned") for line in process.stdout)
+            getattr(process, closed).close()
+            assert process.wait(commands.PATIENCE) == 141
+        finally:
+            commands.stop(process)
+
+
 def test_a_name_stays_text_in_the_terminal_and_the_page(serve, bench_plan, tmp_path):
     name = "[red]<img src=x>:smile:"
     flags = [*SMALL, "--output-tokens", "30", "--concurrency", "2", "--html", tmp_path / "page.html"]

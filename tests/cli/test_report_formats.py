@@ -95,3 +95,11 @@ def test_a_piped_log_gives_a_utf_8_file_in_any_locale():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(command, input=FORMAT_1.read_bytes(), capture_output=True, env=environment, check=True)
     assert "S\u00e3o Paulo".encode() in done.stdout
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_one_line_and_does_not_pass_for_a_regression():
+    with open("/dev/full", "wb") as full:
+        command = [sys.executable, "-m", "tokenpace", "report", FORMAT_1]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (2, "tokenpace: cannot write the output: No space left on device\n")

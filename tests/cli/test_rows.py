@@ -62,6 +62,13 @@ def test_the_summary_counts_calls_without_a_rate_beside_the_median():
     ]
 
 
+def test_the_summary_lines_up_past_wide_characters():
+    tally = Tally(Saver(None))
+    tally.add(calllog.entry(call_to("通义千问"), NOON))
+    headings, line = tally.summary().replace("通义千问", "." * 8).splitlines()
+    assert headings.index("provider") == line.index("openai")
+
+
 def test_later_rows_line_up_with_a_wide_one():
     layout = rows.Layout()
     wide, narrow = (layout.row(call_to(model), NOON) for model in ("a-model-with-a-long-name", "gpt"))

@@ -1,15 +1,16 @@
 """Picks the command and turns its failures into one line each."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import TextIO
 
-from .._telemetry.rows import printable
 from .._version import VERSION
-from .errors import UsageError
+from .errors import UsageError, say
 
 # Each is a module here with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 COMMANDS = {
@@ -39,9 +40,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, such as `head`, has left.
+        _discard(sys.stdout, sys.stderr)
         return 141
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        # A traceback's status is 1, which CI would take for a regression.
+        _discard(sys.stdout)
+        return _refuse(f"cannot write the output: {error.strerror}")
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -56,9 +63,17 @@ def _run(argv: Sequence[str]) -> int:
             command.set_defaults(handler=module.run)
     arguments = parser.parse_args(argv)
     status: int = arguments.handler(arguments)
+    if sys.stdout:
+        sys.stdout.flush()
     return status
 
 
+def _discard(*streams: TextIO) -> None:
+    """Or Python would complain again as it flushes them at exit."""
+    for stream in streams:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _refuse(message: str) -> int:
-    print(f"tokenpace: {printable(message)}", file=sys.stderr)
+    say(message)
     return 2

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core import catalog, names
 from .._telemetry import rows
+from .columns import aligned
 from .saving import Saver
 
 _HEADINGS = ("model", "provider", "calls", "failed", "cancelled", "no rate", "median speed", "median to first")
@@ -59,13 +60,8 @@ class Tally:
         """A table with a line for each model and provider; empty if there was no call."""
         if not self._groups:
             return ""
-        table = [_HEADINGS, *((*key, *group.cells()) for key, group in sorted(self._groups.items()))]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        alignments = "<<>>>>>>"
-        lines = [
-            "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, alignments, widths, strict=True))
-            for line in table
-        ]
+        table = ((*key, *group.cells()) for key, group in sorted(self._groups.items()))
+        lines = aligned(_HEADINGS, table, 2)
         if self._saver.lost:
             lines.append(rows.printable(f"Not saved to {self._saver.path}: {self._saver.lost:,} records"))
         return "\n".join(lines)

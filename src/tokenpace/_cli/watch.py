@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from . import saving
+from .errors import say
 from .otlp import Refusal
 from .receiver import Receiver
 from .tally import Tally
@@ -70,7 +71,7 @@ def _take(receiver: Receiver, tally: Tally) -> Iterator[str]:
     except queue.Empty:
         return
     if isinstance(arrival, Refusal):
-        print(f"tokenpace: refused a request: {arrival}", file=sys.stderr)
+        say(f"refused a request: {arrival}")
     elif row := tally.add(arrival):
         yield row
 

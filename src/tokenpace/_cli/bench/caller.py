@@ -18,10 +18,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 import tokenpace
 
-from ... import _options
 from ..._core import names
 from ..._telemetry import calllog
 from ..._version import VERSION
+from .. import measuring
 from ..errors import UsageError
 from . import apis, failures, prompts, targets
 from .plan import Message, Target, Workload
@@ -101,14 +101,8 @@ class Caller:
             raise UsageError(f"cannot load the certificates that SSL_CERT_FILE names: {error}") from None
 
     async def __aenter__(self) -> "Caller":
-        if _options.disabled():
-            raise UsageError("nothing could be measured, as TOKENPACE_DISABLED or OTEL_SDK_DISABLED is set")
-        try:
-            tokenpace.instrument(
-                tracer_provider=self._provider, meter_provider=NoOpMeterProvider(), request_usage=True, console=False
-            )
-        except ValueError as error:  # From a TOKENPACE_* variable.
-            raise UsageError(str(error)) from None
+        measuring.check()
+        measuring.start(self._provider, NoOpMeterProvider())
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -8,11 +8,13 @@ import sys
 
 from ..._telemetry.rows import printable
 from .. import limits, saving
-from ..errors import UsageError
+from ..errors import UsageError, say
 from . import planfile, prompts, results, summary, terminal, values, webpage
 from .caller import Call
 from .plan import DEFAULT_TRIALS, Plan, Workload
 from .runner import Runner
+
+_SIGPIPE = 13  # Windows has no such name.
 
 # Values stay as they were typed until `planfile` checks them, so that a flag and a plan's key follow one rule.
 _FLAGS = {
@@ -90,7 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
             endings.append(f"cannot write {arguments.html}: {error.strerror or error}")
     terminal.show(warmup, sections)
     for line in endings:
-        print(f"tokenpace: {printable(line)}", file=sys.stderr)
+        say(line)
     if stopped_by:
         return 128 + stopped_by
     return 2 if runner.unusable else int(bool(endings) or not _all_well(runner))
@@ -131,6 +133,11 @@ async def _until_stopped(runner: Runner, feed: terminal.Feed) -> int:
         runner.stopping = True  # Before Python 3.12, a cancellation is lost if a call ends at the same moment.
         work.cancel()
 
+    def stop_if_unread(_: object) -> None:
+        if not showing.cancelled() and isinstance(showing.exception(), BrokenPipeError):
+            stop(_SIGPIPE)
+
+    showing.add_done_callback(stop_if_unread)
     for number in (signal.SIGINT, signal.SIGTERM):
         with contextlib.suppress(NotImplementedError):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)

@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
 from ..._core import names
 from ..._telemetry import rows
+from ..columns import aligned
+from ..console import Console
 from . import chart, settings, summary
 from .caller import Call
 
@@ -89,10 +89,7 @@ def show(warmup: summary.Table | None, sections: Sequence[summary.Section]) -> N
 
 
 def _table(console: Console, table: summary.Table) -> None:
-    drawn = Table(box=None, pad_edge=False, header_style="underline")
-    for index, header in enumerate(table.headers):
-        drawn.add_column(header, justify="left" if index < table.text_columns else "right", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*(Text(rows.printable(cell)) for cell in row))
+    headers, *lines = aligned(table.headers, table.rows, table.text_columns)
     console.out("", table.title, sep="\n")
-    console.print(drawn)
+    console.out(headers, style="underline")
+    console.out(*lines, sep="\n")

@@ -14,15 +14,14 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from rich.console import Console
 from rich.text import Text
 
 import tokenpace
 
-from ... import _options
 from ..._telemetry.flusher import Flusher
 from ..._telemetry.pipeline import Pipeline
-from .. import saving, watch
+from .. import measuring, saving, watch
+from ..console import Console
 from ..errors import UsageError
 from ..receiver import Receiver
 from ..tally import Tally
@@ -55,11 +54,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if bool(arguments.base_url) != bool(arguments.model):
         raise UsageError("--base-url and --model go together")
-    if _options.disabled():
-        raise UsageError("there would be nothing to show, as TOKENPACE_DISABLED or OTEL_SDK_DISABLED is set")
+    measuring.check()
     tally = Tally(saving.Saver(arguments.save))
     _prepare_environment()
-    console, receiver = _Console(highlight=False, soft_wrap=True), Receiver()
+    console, receiver = Console(highlight=False, soft_wrap=True), Receiver()
     exporting = arguments.loop or any(map(os.environ.get, _ENDPOINTS))
 
     with receiver.serving(), _measuring(receiver, exporting), contextlib.ExitStack() as stack:
@@ -82,11 +80,6 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError
-
-
 def _prepare_environment() -> None:
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if bypassed != "*":
@@ -105,10 +98,7 @@ def _measuring(receiver: Receiver, exporting: bool) -> Iterator[None]:
     metrics = (exporting and pipeline.provider("metrics")) or NoOpMeterProvider()
     # Not batched, so that a call's row has arrived by the time that the call returns.
     traces.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{receiver.url}/v1/traces")))
-    try:
-        tokenpace.instrument(tracer_provider=traces, meter_provider=metrics, console=False, request_usage=True)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    measuring.start(traces, metrics)
     try:
         yield
     finally:

@@ -11,9 +11,8 @@ from math import inf
 
 from ..._core import catalog
 from ..._core.catalog import Figure
-from ..._telemetry.rows import printable
 from .. import limits
-from ..errors import UsageError
+from ..errors import UsageError, say
 from . import baseline, data, groups, log, objective, summary, text
 from .findings import Findings, count
 from .groups import Dimension
@@ -76,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
         # These are files, which must be UTF-8 whatever the locale is.
         sys.stdout.buffer.write(report.encode())
         for remark in (*findings.omissions(), *(sentence for _, sentence in verdicts)):
-            _say(remark)
+            say(remark)
     sys.stdout.flush()
     return 0 if all(passed for passed, _ in verdicts) else 1
 
@@ -116,7 +115,7 @@ def _find(arguments: argparse.Namespace, chosen: Sequence[Figure], sample: Sampl
 def _read(paths: Sequence[str], by: Sequence[Dimension], since: float = -inf, sample: Sample | None = None) -> log.Log:
     # Overlapping patterns in a shell name a file twice, which must not count its calls twice.
     paths = list({os.path.realpath(path): path for path in paths}.values())
-    found = log.read(paths, [each.key for each in by], _say, since=since, sample=sample)
+    found = log.read(paths, [each.key for each in by], say, since=since, sample=sample)
     if not found.calls.kinds and not found.sessions.kinds:
         cause = ""
         if found.left_out.older_lines:
@@ -153,7 +152,3 @@ def _percent(value: str) -> Fraction:
     if match is None or Fraction(match[1]) > 100:
         raise argparse.ArgumentTypeError(f"{value!r} is not a percentage from 0 to 100")
     return Fraction(match[1])
-
-
-def _say(message: str) -> None:
-    print(f"tokenpace: {printable(message)}", file=sys.stderr)

@@ -2,9 +2,8 @@
 
 import re
 
-from rich.cells import cell_len
-
 from ..._telemetry.rows import printable
+from ..columns import aligned
 from . import tables
 from .findings import Findings
 from .tables import Table
@@ -28,16 +27,7 @@ def terminal(findings: Findings) -> str:
 
 
 def _aligned(table: Table) -> list[str]:
-    """Nothing is cut or wrapped to fit: half a number is a wrong number."""
-    lines = [[printable(cell) for cell in row] for row in (table.headers, *table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-
-    def pad(index: int, cell: str) -> str:
-        space = " " * (widths[index] - cell_len(cell))
-        return cell + space if index < table.text_columns else space + cell
-
-    return ["  " + "  ".join(pad(*cell) for cell in enumerate(line)).rstrip() for line in lines]
+    return [f"  {line}" for line in aligned(table.headers, table.rows, table.text_columns, ruled=True)]
 
 
 def markdown(findings: Findings) -> str:

@@ -42,6 +42,7 @@ def test_every_variable_is_defined_and_used():
 
 
 def test_the_compose_file_fits_its_schema():
+    pytest.importorskip("check_jsonschema")
     command = sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"
     result = finish(*command, DEPLOY / "compose.yaml")
     assert result.returncode == 0, result.stdout + result.stderr

@@ -45,3 +45,7 @@ def test_the_mean_first_token_time_leaves_out_calls_without_one():
 
 def test_the_split_is_withheld_when_a_calls_end_is_unknown():
     assert not {"model_time", "other_time"} & describe((0, Bounds(10, 60), {})).keys()
+
+
+def test_thousands_of_overlapping_calls_are_counted_once():
+    assert describe(*(call(start, start + 2) for start in range(2500)), ended=3000)["model_time"] == 2501

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import inspect
 import sys
 from pathlib import Path
@@ -96,7 +97,7 @@ def sabotage(provider, backend, client, scene, which, *, request_usage):
     def run(victim=None):
         backend.instrument(request_usage=request_usage)
         with _tracing(victim) as counts:
-            got = app()
+            got = contextvars.copy_context().run(app)  # A fault may leave its session open.
         tokenpace.uninstrument()  # Or what it learned of the server would change the next run's path.
         return counts, got
 

@@ -42,8 +42,10 @@ class SessionTally:
         self.open_calls -= 1
         if not self.open_calls:
             # No later call can overlap these, so a long session keeps no list.
-            self._model_time += _union(self._intervals)
+            self._model_time += sum(end - start for start, end in _merged(self._intervals))
             self._intervals.clear()
+        elif self._calls % 1000 == 0:  # Nor does one whose calls always overlap.
+            self._intervals = _merged(self._intervals)
 
     def describe(self, ended: float) -> Attributes:
         duration = ended - self._start
@@ -64,9 +66,11 @@ class SessionTally:
         return found
 
 
-def _union(intervals: list[tuple[float, float]]) -> float:
-    total, reached = 0.0, float("-inf")
+def _merged(intervals: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
     for start, end in sorted(intervals):
-        total += max(end - max(start, reached), 0.0)
-        reached = max(reached, end)
-    return total
+        if merged and start <= merged[-1][1]:
+            start, earlier_end = merged.pop()
+            end = max(end, earlier_end)
+        merged.append((start, max(start, end)))
+    return merged

@@ -262,9 +262,11 @@ def test_a_terminal_gets_a_progress_bar(serve):
     assert re.search("━.*4/4", shown.decode())
 
 
+@pytest.mark.clocked
 def test_a_narrow_terminal_breaks_no_cell(serve, bench):
     run = bench(serve().url, FORCE_COLOR="1", TERM="xterm", COLUMNS="40")
-    assert re.search(r"^sim +1 user +3/3 +\S+s \(\S+s\) ", run.out, re.MULTILINE), run.out
+    uncoloured = re.sub(r"\x1b\[\d+m", "", run.out)
+    assert re.search(r"^sim +1 user +3/3 +\S+s \(\S+s\) ", uncoloured, re.MULTILINE), run.out
 
 
 def test_the_apps_own_log_gets_no_call(serve, bench, tmp_path):

@@ -16,7 +16,7 @@ _ROOT = str(Path(tokenpace.__file__).parent)
 _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Something has to stand outside the guard: the wrappers that call the client, and the guard's own equals.
-_SHELLS = {"httpx", "urllib3", "urllib3_body", "aiohttp_body", "aiohttp", "loops", "scope"}
+_SHELLS = {"httpx", "httpx_body", "urllib3", "urllib3_body", "aiohttp_body", "aiohttp", "loops", "scope"}
 _ENTRANCES = {"observer.reading", "exchange.read", "target.find_route"}
 _ENTRANCES |= {f"context.{name}" for name in ("__init__", "__enter__", "__exit__")}
 

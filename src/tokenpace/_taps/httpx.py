@@ -2,17 +2,15 @@
 
 import functools
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from .._guard import guarded
 from .._wire.routes import Route
+from .httpx_body import stream_class
 from .loops import Args, Keywords, argument
 from .scope import Scope
 from .target import Target, begin, find_route, identify
-
-if TYPE_CHECKING:
-    from .exchange import Exchange
 
 _CONNECTING = ("connect_tcp.started", "connect_unix_socket.started")
 _SENDING = ("send_request_headers.started", "send_connection_init.started")
@@ -148,7 +146,7 @@ class _Trip:
         if exchange.edits:
             headers.pop("content-length", None)
         if loaded is None:
-            response.stream = _stream_class(self._library, self._asynchronous)(response.stream, exchange)
+            response.stream = stream_class(self._library, self._asynchronous)(response.stream, exchange)
             if exchange.inflates:
                 del headers["content-encoding"]
         elif (content := (exchange.read(loaded) or b"") + (exchange.exhausted() or b"")) != loaded:
@@ -183,94 +181,3 @@ def _sharing_check(response: Any) -> Callable[[], bool]:
     except AttributeError:
         return lambda: True
     return lambda: crowded or state.highest_outbound_stream_id != own
-
-
-@functools.cache
-def _stream_class(library: Any, asynchronous: bool) -> type:
-    """httpx insists that a body's class derives from its own."""
-    bases = (_AsyncBody, library.AsyncByteStream) if asynchronous else (_SyncBody, library.SyncByteStream)
-    return type("MeasuredStream", bases, {})
-
-
-class _Body:
-    def __init__(self, stream: Any, exchange: "Exchange") -> None:
-        self._stream, self._exchange = stream, exchange
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_stream"), name)  # Such as httpx2's `elapsed`.
-
-    def __del__(self) -> None:
-        self._exchange.dropped()
-
-
-class _SyncBody(_Body):
-    def __iter__(self) -> Iterator[bytes]:
-        exchange = self._exchange
-        reading, read = exchange.reading, exchange.read
-        try:
-            reading()
-            for chunk in self._stream:
-                if (chunk := read(chunk)) is not None:
-                    yield chunk
-                reading()
-        except Exception as error:
-            if held := exchange.closed(error):
-                yield held
-            raise
-        except BaseException:
-            exchange.closed()
-            raise
-        if held := exchange.exhausted():
-            yield held
-
-    def close(self) -> None:
-        self._exchange.closed()
-        self._stream.close()
-
-
-class _AsyncBody(_Body):
-    def __aiter__(self) -> "_AsyncReads":
-        return _AsyncReads(self, self._stream.__aiter__(), self._exchange)
-
-    async def aclose(self) -> None:
-        self._exchange.closed()
-        await self._stream.aclose()
-
-
-class _AsyncReads(AsyncGenerator[bytes, None]):
-    """Not a real generator: the event loop finalises those, and would find one more to close than without us."""
-
-    def __init__(self, body: _AsyncBody, chunks: Any, exchange: "Exchange") -> None:
-        self._body, self._chunks, self._exchange = body, chunks, exchange
-        self._ending: Exception | None = None
-
-    async def __anext__(self) -> bytes:
-        exchange = self._exchange
-        if self._ending:
-            ending, self._ending = self._ending, None
-            raise ending
-        try:
-            while True:
-                exchange.reading()
-                if (chunk := exchange.read(await self._chunks.__anext__())) is not None:
-                    return chunk
-        except Exception as error:
-            held = exchange.exhausted() if isinstance(error, StopAsyncIteration) else exchange.closed(error)
-            if not held:
-                raise
-            self._ending = error
-            return held
-        except BaseException:
-            exchange.closed()
-            raise
-
-    async def asend(self, value: None) -> bytes:
-        return await self.__anext__()
-
-    async def athrow(self, *exception: Any) -> Any:
-        return await self._chunks.athrow(*exception)
-
-    async def aclose(self) -> None:
-        self._exchange.closed()
-        if hasattr(self._chunks, "aclose"):
-            await self._chunks.aclose()

@@ -22,6 +22,7 @@ _COARSE = 0.01  # The kernel counts in ticks of up to this long.
 _TRAILER = 64  # Bytes that may come long after the last frame: a chunked body's terminator, a TLS alert.
 _USABLE = 0.4  # Of a receive buffer's nominal size, the share that is sure to be left for data.
 _USUAL_BUFFER = 131_072  # Assumed where the kernel tells nothing.
+_SIP = 16_384  # Far less than that share.
 _WAITED = 0.002  # A read that takes longer seems to have waited.
 _TOGETHER = 0.01  # Frames that come within this time came together.
 _BURST_ENDS = 16
@@ -64,10 +65,7 @@ class Sample(NamedTuple):
 class Arrivals:
     def __init__(self, dispatched: float) -> None:
         self.framing = 0  # About how many bytes the wire adds to each read.
-        self._bytes = self._reads = 0
-        self.returned = dispatched
-
-        self._floor = dispatched
+        self._bytes = self._reads = self._bytes_at_sample = 0
         self._bytes_at_floor = 0
         self._reading = 0.0  # Time inside reads since the floor. The rest was the app's.
         self._filled = False
@@ -84,8 +82,11 @@ class Arrivals:
         self._burst_ends: list[tuple[int, float]] = []  # Bytes read, and when, each time that it seemed to be over.
         self._burst_sample: Sample | None = None
 
-        self._last_frame = self._caught_up = self._blind_since = dispatched
         self._pause = self._longest_pause = self._longest_possible_pause = 0.0
+        self.dispatched(dispatched)
+
+    def dispatched(self, now: float) -> None:
+        self.returned = self._floor = self._last_frame = self._caught_up = self._blind_since = now
 
     def read(self, began: float, returned: float, proven: float, size: int, frame: bool) -> None:
         """Notes one read. `proven` is the heartbeat's: a read pending since before then had nothing to return then."""
@@ -131,7 +132,7 @@ class Arrivals:
     def sample(self, sample: Sample, final: bool = False) -> None:
         """Notes the kernel's view. `final` says that the whole reply has left the kernel, so none will follow."""
         previous, self._sample, self._sealed = self._sample, sample, final
-        taken = sample.received - sample.unread
+        taken, self._bytes_at_sample = sample.received - sample.unread, self._bytes
         room = _USABLE * sample.capacity
         stale = sample.at - self._floor > TOLERANCE
         # An event loop can empty a full buffer in one gulp, so what left it unwatched counts as well.
@@ -150,6 +151,14 @@ class Arrivals:
         """Whether the last read is already dated as closely as the kernel could."""
         return self.returned - self._floor <= _COARSE
 
+    def needs_no_sample_until(self) -> float:
+        """An app that keeps up needs samples only so that `sample` does not take what it has read for one gulp."""
+        return self._floor + TOLERANCE if self._bytes - self._bytes_at_sample < _SIP else 0.0
+
+    def has_fresh_end(self) -> bool:
+        """Whether the newest data that the kernel has shown is too close to the last read for a sample to add to it."""
+        return self._growth is not None and self.returned - self._growth.last_data <= _COARSE and not self._filled
+
     def lagging(self, sample: Sample) -> bool:
         return sample.unread > 0 and sample.at - self._floor > TOLERANCE
 
@@ -165,7 +174,8 @@ class Arrivals:
     def end_bounds(self) -> Bounds:
         """For the same, if it is the reply's last."""
         growth = self._growth
-        if growth and self._growth_is_exact and self._sampled_since_read() and growth.last_data > self._floor - _COARSE:
+        is_current = self._sampled_since_read() or self.has_fresh_end()
+        if growth and self._growth_is_exact and is_current and growth.last_data > self._floor - _COARSE:
             arrived = self._earlier(growth.last_data)
             return Bounds(min(growth.last_data, arrived), arrived)
         return self.bounds()

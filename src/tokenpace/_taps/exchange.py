@@ -37,7 +37,8 @@ class Exchange:
     def __init__(self, target: Target, start: float, previous: "Exchange | None", asynchronous: bool) -> None:
         self._target = target
         self._decoder: Decoder | None = None
-        self._cruising = False  # The last read was one more ordinary frame, as the next is likely to be.
+        self.is_routine: Callable[[bytes], bool] | None = None
+        """Set while the last read was one more ordinary frame, as the next is likely to be."""
         if previous:
             previous.closed()
         self._call: Call = previous._call if previous else Call(target.options, target.request, start, _server(target))
@@ -99,11 +100,18 @@ class Exchange:
 
     def read(self, chunk: bytes) -> bytes | None:
         """Returns what the app should get, or None if that is nothing. It runs for every frame, so guards itself."""
-        returned, decoder, observer, data = perf_counter(), self._decoder, self.observer, chunk
+        returned, observer = perf_counter(), self.observer
         try:
-            if self._cruising and returned - observer.began < INSTANT and decoder and decoder.is_routine(chunk):
-                observer.arrivals.at_hand(returned, len(chunk))
+            if self.is_routine and self.is_routine(chunk):
+                if returned - observer.began < INSTANT:
+                    observer.arrivals.at_hand(returned, len(chunk))
+                else:
+                    observer.read(returned, len(chunk), True)
                 return chunk
+        except Exception as error:
+            self.fault(error)
+        decoder, data, self.is_routine = self._decoder, chunk, None
+        try:
             if self._inflate:
                 data = self._decompress(chunk)
                 chunk = data if self.inflates else chunk
@@ -122,10 +130,16 @@ class Exchange:
                 if decoder.reply.error:  # Some SDKs raise now, and leave the response open until it is collected.
                     observer.stop()
                     self._settle(returned)
-            self._cruising = signal == FRAME and not (self._careful or self._inflate)
+            if signal == FRAME and not (self._careful or self._inflate):
+                self.is_routine = decoder.is_routine
         except Exception as error:
-            decoder.fault = error  # It must go on hiding the usage frame.
+            self.fault(error)
         return chunk if decoder.forward is None else decoder.forward or None
+
+    def fault(self, error: Exception) -> None:
+        """The times are now in doubt, but the decoder must go on hiding the usage frame."""
+        if self._decoder:
+            self._decoder.fault = error
 
     def _decompress(self, chunk: bytes) -> bytes:
         assert self._inflate
@@ -169,10 +183,12 @@ class Exchange:
     def _conclude(
         self, now: float, *, exhausted: bool = False, error: str | None = None, from_finalizer: bool = False
     ) -> bytes:
+        if self._attempt.outcome and not self._decoder:
+            return b""
         if from_finalizer or self._call.worker.collecting():
             # When the collector got round to it says nothing. The app left after its last read.
             now = max(self.observer.began, self.observer.arrivals.returned)
-        decoder, self._decoder = self._decoder, None
+        decoder, self._decoder, self.is_routine = self._decoder, None, None
         self.observer.stop()
         try:
             return self._close(decoder) if decoder else b""

@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import AsyncGenerator, Iterator
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
+
+from .._core.arrival import INSTANT
 
 if TYPE_CHECKING:
     from .exchange import Exchange
@@ -28,14 +31,24 @@ class _Body:
 
 class _SyncBody(_Body):
     def __iter__(self) -> Iterator[bytes]:
+        """Spells out `reading` and `read` for a frame that is at hand, as calling them would cost a third more."""
         exchange = self._exchange
-        reading, read = exchange.reading, exchange.read
+        observer, arrivals = exchange.observer, exchange.observer.arrivals
         try:
-            reading()
+            exchange.reading()
             for chunk in self._stream:
-                if (chunk := read(chunk)) is not None:
+                now, is_routine = perf_counter(), exchange.is_routine
+                try:
+                    if at_hand := is_routine and now - observer.began < INSTANT and is_routine(chunk):
+                        arrivals.at_hand(now, len(chunk))
+                except Exception as error:
+                    at_hand = False
+                    exchange.fault(error)
+                if at_hand or (chunk := exchange.read(chunk)) is not None:
                     yield chunk
-                reading()
+                observer.began = now = perf_counter()
+                if now >= observer.next_sample:
+                    exchange.reading()
         except Exception as error:
             if held := exchange.closed(error):
                 yield held

@@ -30,8 +30,8 @@ class Observer:
         self.began = attempt.dispatch
         """When the app began the read that is under way."""
         self.arrivals = Arrivals(attempt.dispatch)
-        self._next_sample = _NEVER
-        pulse.watch(id(self))
+        self.next_sample = _NEVER
+        pulse.watch(self)
         self._lost = pulse.lost(attempt.dispatch)
 
     def dispatched(self, *, new_connection: bool) -> None:
@@ -40,7 +40,8 @@ class Observer:
         if not self.is_dispatched:
             self.is_dispatched = True
             self._attempt.dispatch = self.began = now = perf_counter()
-            self.arrivals, self._lost = Arrivals(now), self._pulse.lost(now)
+            self.arrivals.dispatched(now)
+            self._lost = self._pulse.lost(now)
 
     @guarded
     def sent(self) -> None:
@@ -48,6 +49,8 @@ class Observer:
         self.began = now = perf_counter()
         held_up = self._pulse.lost(now) - self._lost + self._pulse.sluggishness()
         self._attempt.dispatch_doubt = max(min(held_up, now - self._attempt.dispatch), 0.0)
+        if kernel.AVAILABLE:
+            self._pulse.relax(self)
 
     @guarded
     def use_socket(self, connection: Any, *, encrypted: bool) -> None:
@@ -65,17 +68,28 @@ class Observer:
         self.read(now, 0, False)
         self._sample()
         self.began = now
+        if not self._sampled:
+            self._pulse.watch(self)  # Closely again, as the kernel will not help.
 
     def reading(self) -> None:
         """The app is about to read. This runs for every frame, so it does without the guard's extra call."""
         self.began = now = perf_counter()
-        if now >= self._next_sample:
+        if now >= self.next_sample:
             self._sample()
             self.began = perf_counter()
 
+    def is_waiting_since(self, when: float) -> bool:
+        return when >= self.began >= self.arrivals.returned
+
     def read(self, returned: float, size: int, frame: bool) -> None:
-        proven = self._pulse.proven
-        self.arrivals.read(self.began, returned, self._proof(returned) if proven >= self.began else 0.0, size, frame)
+        began, pulse = self.began, self._pulse
+        if pulse.proven < began:
+            self.arrivals.read(began, returned, 0.0, size, frame)
+        else:
+            self.arrivals.read(began, returned, self._proof(returned), size, frame)
+            self.next_sample = max(self.next_sample, self.arrivals.needs_no_sample_until())
+        if returned >= pulse.early:
+            pulse.beat_before(returned + (returned - began))
 
     def _proof(self, returned: float) -> float:
         """The heartbeat's, unless the kernel shows that this thread alone was held up, with its data at hand."""
@@ -86,8 +100,11 @@ class Observer:
     def date(self, *, frame: bool, last: bool) -> None:
         """Dates what the last read has added to the reply. `last`: if it held a `frame`, that may be the end."""
         attempt, arrivals, reply = self._attempt, self.arrivals, self._attempt.reply
-        # Before the first token a sample serves later too, for a frame that waits in the client's own buffer.
-        if not (arrivals.is_prompt() and (reply.first_token or arrivals.returned - self._sampled < _JUST_SAMPLED)):
+        if attempt.first_answer:
+            is_dated = arrivals.is_prompt() or arrivals.has_fresh_end()
+        else:  # Before the first token a sample serves later too, for a frame that waits in the client's own buffer.
+            is_dated = arrivals.is_prompt() and (reply.first_token or arrivals.returned - self._sampled < _JUST_SAMPLED)
+        if not is_dated:
             self._sample()
         if frame and self.is_shared and self.is_shared():
             attempt.shared_connection = True
@@ -97,7 +114,7 @@ class Observer:
         if reply.first_answer and not attempt.first_answer:
             attempt.first_answer = self._checked(arrivals.bounds())
             if self._socket:
-                self._pulse.relax(id(self))
+                self._pulse.relax(self)
         if frame and last:
             attempt.end = self._checked(arrivals.end_bounds())
 
@@ -107,7 +124,7 @@ class Observer:
 
     @guarded
     def _sample(self, *, final: bool = False) -> None:
-        self._next_sample = _NEVER
+        self.next_sample = _NEVER
         sample = kernel.sample(self._socket) if self._socket else None
         if sample is None:
             self._socket = None
@@ -118,13 +135,13 @@ class Observer:
             self._widened = True
             kernel.widen(self._socket)
         self._sampled = sample.at
-        self._next_sample = sample.at + (_SAMPLE_WHILE_LAGGING if lagging else _SAMPLE_EVERY)
+        self.next_sample = sample.at + (_SAMPLE_WHILE_LAGGING if lagging else _SAMPLE_EVERY)
 
     @guarded
     def stop(self) -> None:
         """The connection may be another call's from now on."""
-        self._socket, self._next_sample = None, _NEVER
-        self._pulse.release(id(self))
+        self._socket, self.next_sample = None, _NEVER
+        self._pulse.release(self)
         if self._attempt.outcome is None:
             proven = self._pulse.proven if self._pulse.proven >= self.began > self.arrivals.returned else 0.0
             self._attempt.last_waited = max(proven, self.arrivals.bounds().earliest)

@@ -12,12 +12,14 @@ import time
 import weakref
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from .._guard import after_fork, guarded
 
-_QUICK = 0.02  # While a figure rests on the heartbeat alone.
-_STEADY = 0.04  # Enough to vouch for a pause.
+_QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
+_STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
+_PUNCTUAL, _UNEASY_FOR = 0.005, 1.0
+_NEVER = float("inf")
 _TURNS = 4
 _JITTER = 0.016  # How late an idle process's timer can be, on Windows.
 _FADING = 0.8  # One quick beat among slow ones is luck.
@@ -25,26 +27,36 @@ _SETTLING = 0.05
 _SENDING = 4  # Connecting and sending a request takes about this many times the turns of a beat.
 
 
+class Reader(Protocol):
+    def is_waiting_since(self, when: float) -> bool: ...
+
+
 class Pulse:
     def __init__(self) -> None:
         self.proven = 0.0
         self.due: float | None = None
+        self.early = _NEVER
+        """From this time on, `beat_before` may bring the next beat forward."""
         self._lost = self._turns_took = self._planned = 0.0
+        self._uneasy_until = perf_counter() + _UNEASY_FOR
         # Sets, as their updates are safe from any thread and from the garbage collector.
-        self._watched: set[int] = set()
-        self._closely: set[int] = set()
+        self._watched: set[Reader] = set()
+        self._closely: set[Reader] = set()
 
-    def watch(self, key: int) -> None:
-        self._watched.add(key)
-        self._closely.add(key)
+    def watch(self, reader: Reader) -> None:
+        self._watched.add(reader)
+        self._closely.add(reader)
         self._wake()
 
-    def relax(self, key: int) -> None:
-        self._closely.discard(key)
+    def relax(self, reader: Reader) -> None:
+        self._closely.discard(reader)
 
-    def release(self, key: int) -> None:
-        self._watched.discard(key)
-        self._closely.discard(key)
+    def release(self, reader: Reader) -> None:
+        self._watched.discard(reader)
+        self._closely.discard(reader)
+
+    def beat_before(self, next_frame: float) -> None:
+        """The process is awake for a frame. If the beat would have to wake it before the next, now is cheaper."""
 
     def lost(self, now: float) -> float:
         """A running total of the seconds for which the process was stalled."""
@@ -64,13 +76,15 @@ class Pulse:
         if not self._watched:
             self.due, self._turns_took = None, 0.0
             return None
-        period = _QUICK if self._closely else _STEADY
-        self._planned = perf_counter()
-        self.due = self._planned + period
+        self._planned = now = perf_counter()
+        period = _QUICK if self._closely or now < self._uneasy_until else _STEADY
+        self.due = now + period
         return period
 
     def _beaten(self, began: float) -> None:
         now = perf_counter()
+        if self.due is not None and now - self.due > _PUNCTUAL:
+            self._uneasy_until = now + _UNEASY_FOR
         self._lost, self.due = self.lost(now), None
         self._turns_took = max(now - began, self._turns_took * _FADING)
         self._prove(began)
@@ -110,10 +124,12 @@ class ThreadPulse(Pulse):
             if now - due < 0.003:
                 # Sooner than the interpreter's switch interval, so nobody is contending for the GIL.
                 self._beaten(now - 0.001)
-            else:
+            elif any(reader.is_waiting_since(due) for reader in self._watched.copy()):
                 for _ in range(_TURNS):
                     time.sleep(0.0005)
                 self._beaten(now)
+            else:
+                self._beaten(due)  # Taking turns would only interrupt a reader that is busy.
         self._resting = True  # First, so that a call which starts during the next line rouses the thread.
         period = self._plan()
         self._resting = period is None
@@ -123,19 +139,31 @@ class ThreadPulse(Pulse):
 class _AsyncioPulse(Pulse):
     """Callbacks rather than a task, which the app would find in `all_tasks`."""
 
+    _timer: "weakref.ref[Any]"  # A strong reference would keep its loop from ever being collected.
+
     def _wake(self) -> None:
         if self.due is None and (period := self._plan()):
             loop = sys.modules["asyncio"].get_running_loop()
-            loop.call_later(period, self._turn, loop, None, _TURNS, context=contextvars.Context())
+            self._timer = weakref.ref(loop.call_later(period, self._begin, loop, context=contextvars.Context()))
+            self.early = self._planned + period / 2
+
+    def beat_before(self, next_frame: float) -> None:
+        if self.due is not None and next_frame + _PUNCTUAL > self.due and (timer := self._timer()):
+            loop = sys.modules["asyncio"]._get_running_loop()
+            if loop and _pulses.get(loop) is self:  # A response may be read away from the loop that sent for it.
+                timer.cancel()
+                self.early = _NEVER
+                loop.call_soon(self._begin, loop, context=contextvars.Context())
 
     @guarded
-    def _turn(self, loop: Any, began: float | None, left: int) -> None:
-        began = began or perf_counter()
-        if left:
-            loop.call_soon(self._turn, loop, began, left - 1)
-        else:
-            self._beaten(began)
-            self._wake()
+    def _begin(self, loop: Any) -> None:
+        self.early = _NEVER
+        loop.call_soon(*[loop.call_soon] * (_TURNS - 1), self._end, perf_counter())
+
+    @guarded
+    def _end(self, began: float) -> None:
+        self._beaten(began)
+        self._wake()
 
 
 class _TrioPulse(Pulse):

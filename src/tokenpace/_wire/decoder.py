@@ -10,6 +10,7 @@ The rules that it keeps:
 from collections.abc import Callable
 
 from tokenpace._core.reply import Request
+from tokenpace._wire import stencil
 from tokenpace._wire.fields import Json, count, mapping, parse
 from tokenpace._wire.format import Format
 from tokenpace._wire.framing import MAX_FRAME, AwsEventStream, Document, Framing, ServerSentEvents
@@ -24,6 +25,7 @@ MILESTONE = 2
 """One of them had the first token, the first answer token, a finish reason, an error, the end, or the final counts."""
 
 _DONE = b"[DONE]"
+_RECUT_EVERY = 16  # Frames that miss the stencil. Some servers' frames never fit.
 _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "response.keep_alive")
 
 
@@ -46,15 +48,31 @@ class Decoder:
         self.owed: list[bytes] = []
         """What is being held back from the app, for whoever has to go on without this decoder."""
 
-        # All that the fast path needs, one attribute away.
+        self.is_routine: Callable[[bytes], bool] = _never
+        """A quick test for frames like the last that were fed, which may miss some. Feeding these is optional."""
+        self._misses = 0
+
         self._coasting = False
         self._between_frames = False
         self._endings: tuple[bytes, ...] = ()
         self._marker = format.marker
         self._notable: Callable[[bytes], object] = format.notable.search
 
-    def is_routine(self, data: bytes) -> bool:
-        """Whether these are whole frames with just a little more of the answer. Feeding them is then optional."""
+    def feed(self, data: bytes) -> int:
+        """Takes the next bytes of the decompressed body."""
+        if not self._has_nothing_notable(data):
+            self.is_routine = _never
+            return self._advance(data, last=False)
+        self.forward = None
+        if self._misses % _RECUT_EVERY == 0 or self.is_routine is _never:
+            free_text = self._format.free_text if self.reply.first_answer else None
+            found = free_text and stencil.cut(data, free_text)
+            self.is_routine = found.fits if found else self._has_nothing_notable
+        self._misses += 1
+        return FRAME
+
+    def _has_nothing_notable(self, data: bytes) -> bool:
+        """Whether these are whole frames with just a little more of the answer."""
         # `in` would cost twice what `rfind` does, as it first tries the needle as an integer.
         return (
             self._between_frames
@@ -65,15 +83,9 @@ class Decoder:
             and len(data) <= MAX_FRAME
         )
 
-    def feed(self, data: bytes) -> int:
-        """Takes the next bytes of the decompressed body."""
-        if self.is_routine(data):
-            self.forward = None
-            return FRAME
-        return self._advance(data, last=False)
-
     def close(self) -> int:
         """Decodes what is pending, once the body has ended or been abandoned."""
+        self.is_routine = _never
         status = self._advance(b"", last=True)
         self.reply.unreadable |= self.fault is not None
         return status
@@ -207,6 +219,10 @@ class Decoder:
         error = payload.get("error")
         if error or name == "error" or payload.get("type") == "error" or payload.get("object") == "error":
             self._tally.fail(mapping(error) or payload)
+
+
+def _never(data: bytes) -> bool:
+    return False
 
 
 def _changed(data: bytes, forward: bytes) -> bytes | None:

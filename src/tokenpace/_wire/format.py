@@ -32,6 +32,9 @@ class Format(NamedTuple):
     answering: re.Pattern[bytes] | None = None
     """Is found in every raw frame that can end the reasoning. Without it, all frames of reasoning are parsed."""
 
+    free_text: re.Pattern[bytes] | None = None
+    """Its group is a string that tells nothing once the answer has begun. This only makes coasting cheaper."""
+
     is_line: Callable[[Json], bool] | None = None
     """For a format that streams lines of JSON: tells such a line from a whole reply."""
 

@@ -9,24 +9,25 @@ from .._guard import guarded
 from .._wire.routes import Route
 from .httpx_body import stream_class
 from .loops import Args, Keywords, argument
-from .scope import Scope
+from .scope import Scope, is_open
 from .target import Target, begin, find_route, identify
 
 _CONNECTING = ("connect_tcp.started", "connect_unix_socket.started")
 _SENDING = ("send_request_headers.started", "send_connection_init.started")
 _SENT = ("receive_response_headers.started", "connect_tcp.failed")
+_NOTED = (*_CONNECTING, *_SENDING, *_SENT)
 
 
 def send(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
     """Redirects and authentication round trips happen in here, and belong to one call."""
-    if not _route(argument(args, kwargs, 0, "request")):
+    if is_open() or not _route(argument(args, kwargs, 0, "request")):
         return wrapped(*args, **kwargs)
     with Scope():
         return wrapped(*args, **kwargs)
 
 
 async def send_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
-    if not _route(argument(args, kwargs, 0, "request")):
+    if is_open() or not _route(argument(args, kwargs, 0, "request")):
         return await wrapped(*args, **kwargs)
     with Scope():
         return await wrapped(*args, **kwargs)
@@ -109,7 +110,10 @@ class _Trip:
     @guarded
     def _restore(self, error: BaseException | None) -> None:
         request, self.request = self.request, None
-        self._original.extensions.update(item for item in request.extensions.items() if item[0] != "trace")
+        del request.extensions["trace"]  # The body's events tell us nothing, and httpcore reads this same dict.
+        if self._their_trace:
+            request.extensions["trace"] = self._their_trace
+        self._original.extensions.update(request.extensions)
         if getattr(error, "_request", None) is request:
             error.request = self._original  # type: ignore[union-attr]
 
@@ -118,15 +122,17 @@ class _Trip:
             self._exchange.dispatched(new_connection=True)
         elif event.endswith(_SENDING):
             self._exchange.dispatched(new_connection=False)
-        elif event.endswith(_SENT) and getattr(info.get("request"), "method", None) != b"CONNECT":  # To a proxy.
+        elif getattr(info.get("request"), "method", None) != b"CONNECT":  # To a proxy.
             self._exchange.observer.sent()
 
     def _trace(self, event: str, info: Any) -> Any:
-        self._note(event, info)
+        if event.endswith(_NOTED):
+            self._note(event, info)
         return self._their_trace(event, info) if self._their_trace else None
 
     async def _trace_async(self, event: str, info: Any) -> None:
-        self._note(event, info)
+        if event.endswith(_NOTED):
+            self._note(event, info)
         if self._their_trace:
             await self._their_trace(event, info)
 

@@ -26,8 +26,8 @@ def sample(connection: Any) -> Sample | None:
         return None
     try:
         # In this order, data that comes in between can only make a frame look later, never earlier.
-        unread = int.from_bytes(ioctl(connection.fileno(), FIONREAD, b"\0\0\0\0"), sys.byteorder)
         memory, capacity = _MEMINFO.unpack(connection.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))
+        unread = memory and int.from_bytes(ioctl(connection.fileno(), FIONREAD, b"\0\0\0\0"), sys.byteorder)
         for _ in range(_TRIES):
             # The stamp is relative to the moment of the call, so the thread must not have been held up round it.
             before = perf_counter()

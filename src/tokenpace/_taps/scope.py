@@ -52,6 +52,12 @@ class Scope:
                 exchange.is_last(error)
 
 
+def is_open() -> bool:
+    """Whether a further scope would only join one that stands."""
+    scope = _current.get()
+    return scope is not None and scope.open and not scope.sending
+
+
 def sending() -> Scope | None:
     """The scope whose request is on its way out, if the caller is part of that."""
     scope = _current.get()

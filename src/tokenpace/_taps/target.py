@@ -8,6 +8,7 @@ from .. import _options
 from .._core.reply import Request
 from .._guard import contain
 from .._wire import routes
+from . import usage
 from .scope import Scope
 
 if TYPE_CHECKING:
@@ -62,10 +63,7 @@ def identify(
     serialize: Callable[[Any], str] = str,
 ) -> Target | None:
     """`body` is bytes, text, or a document that the client will `serialize`. `editable`: the tap can ask for usage."""
-    from opentelemetry import context
-
-    from .._wire.asking import with_usage
-    from . import usage
+    import opentelemetry.context as context
 
     options = _options.current
     if not options or not isinstance(body, bytes | str | dict):
@@ -78,6 +76,8 @@ def identify(
         return None
     target = Target(options, route, request, host.lower().rstrip("."), port)
     if editable and request.may_ask_usage and usage.should_ask(options.request_usage, target.key, headers, mocked):
+        from .._wire.asking import with_usage
+
         body = serialize(body) if isinstance(body, dict) else body
         return target._replace(changed_body=with_usage(body.encode() if isinstance(body, str) else body))
     return target
@@ -85,11 +85,11 @@ def identify(
 
 def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":
     """Starts an attempt: a further one of the scope's call, or the first of a new call."""
-    from .exchange import Exchange
+    import tokenpace._taps.exchange as exchange
 
     previous, start = scope.exchange, scope.start
     if previous and not previous.is_retried_by(target):  # One of the client's event hooks makes a call of its own.
         previous.is_last(None)
         previous, start = None, perf_counter()
-    scope.exchange = Exchange(target, start, previous, asynchronous)
+    scope.exchange = exchange.Exchange(target, start, previous, asynchronous)
     return scope.exchange

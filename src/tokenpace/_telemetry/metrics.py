@@ -9,7 +9,7 @@ from opentelemetry.metrics import Histogram, MeterProvider
 from .._core import catalog, names
 from .._guard import guarded
 from .._version import VERSION
-from .dimensions import Dimensions
+from .dimensions import Dimensions, Series
 from .totals import totals_of
 
 
@@ -24,56 +24,58 @@ class Recorder:
         self._tokens, self._time, self._active = totals_of(meter)
 
     @guarded
-    def call_started(self, attributes: Mapping[str, Any], labels: Mapping[str, str]) -> Mapping[str, str]:
+    def call_started(self, attributes: Mapping[str, Any], labels: Mapping[str, str]) -> Series:
         """Returns what to give to `call_ended`."""
-        dimensions = self._dimensions_in_flight.of_call(attributes, labels)
-        self._active.add(1, dimensions)
-        return dimensions
+        series = self._dimensions_in_flight.of_call(attributes, labels)
+        self._active.add(series, {"": 1})
+        return series
 
     @guarded
-    def call_ended(self, dimensions: Mapping[str, str]) -> None:
-        self._active.add(-1, dimensions)
+    def call_ended(self, series: Series) -> None:
+        self._active.add(series, {"": -1})
 
     @guarded
     def record(
         self, attributes: Mapping[str, Any], labels: Mapping[str, str], histograms: Collection[str], exemplar: Context
     ) -> None:
         is_call = names.OUTCOME in attributes
-        common = (self._dimensions.of_call if is_call else self._dimensions.of_session)(attributes, labels)
+        series = (self._dimensions.of_call if is_call else self._dimensions.of_session)(attributes, labels)
+        common = dict(sorted(series))
         for key in histograms:
             figure = catalog.HISTOGRAMS[key]
-            if figure.name in attributes:
-                dimensions = common | {name: attributes[name] for name in figure.dimensions}
-                self._histogram(figure).record(attributes[figure.name], dimensions, exemplar)
+            if (value := attributes.get(figure.name)) is not None:
+                dimensions = common.copy()
+                for name in figure.dimensions:
+                    dimensions[name] = attributes[name]
+                (self._histograms.get(key) or self._create(figure)).record(value, dimensions, exemplar)
         if is_call:
             self._count(attributes, common, exemplar)
+            self._add_up(attributes, series)
 
-    def _histogram(self, figure: catalog.Figure) -> Histogram:
-        if figure.name not in self._histograms:
-            self._histograms[figure.name] = self._meter.create_histogram(
-                figure.name, figure.unit, figure.formula, explicit_bucket_boundaries_advisory=figure.buckets
-            )
-        return self._histograms[figure.name]
+    def _create(self, figure: catalog.Figure) -> Histogram:
+        histogram = self._histograms[figure.key] = self._meter.create_histogram(
+            figure.name, figure.unit, figure.formula, explicit_bucket_boundaries_advisory=figure.buckets
+        )
+        return histogram
 
     def _count(self, call: Mapping[str, Any], common: dict[str, str], exemplar: Context) -> None:
-        ending = {name: call[name] for name in (names.OUTCOME, names.WITHHELD) if name in call}
+        dimensions = {**common, names.OUTCOME: call[names.OUTCOME]}
+        if names.WITHHELD in call:
+            dimensions[names.WITHHELD] = call[names.WITHHELD]
         if names.ERROR_TYPE in call:
-            ending[names.ERROR_TYPE] = self._dimensions.capped(names.ERROR_TYPE, call[names.ERROR_TYPE])
-        self._calls.add(1, common | ending, exemplar)
+            dimensions[names.ERROR_TYPE] = self._dimensions.capped(names.ERROR_TYPE, call[names.ERROR_TYPE])
+        self._calls.add(1, dimensions, exemplar)
 
+    def _add_up(self, call: Mapping[str, Any], series: Series) -> None:
         cached, reasoning = call.get(names.CACHED_TOKENS, 0), call.get(names.REASONING_TOKENS, 0)
         tokens = {
-            "input": call.get(names.INPUT_TOKENS, 0) - cached,
+            "input": max(call.get(names.INPUT_TOKENS, 0) - cached, 0),
             "cached_input": cached,
-            "output": call.get(names.OUTPUT_TOKENS, 0) - reasoning,
+            "output": max(call.get(names.OUTPUT_TOKENS, 0) - reasoning, 0),
             "reasoning": reasoning,
         }
-        for kind, count in tokens.items():
-            if count > 0:
-                self._tokens.add(count, common | {names.TOKEN_TYPE: kind})
-        for phase, figure in catalog.PHASES.items():
-            if seconds := call.get(figure.name):
-                self._time.add(seconds, common | {names.PHASE: phase})
+        self._tokens.add(series, tokens)
+        self._time.add(series, {phase: call.get(figure.name) for phase, figure in catalog.PHASES.items()})
 
 
 _recorders: dict[int, Recorder] = {}

@@ -1,7 +1,6 @@
 """`SpeedProcessor`, and the hand-over by which any number of them record a call once."""
 
-import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from opentelemetry import trace
@@ -34,15 +33,13 @@ class Finished:
             exemplar = trace.set_span_in_context(self._span)
             recorder.record(self._attributes, self._labels, self._histograms, exemplar)
 
-    @contextlib.contextmanager
-    def on_offer(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Lets processors find this while its span ends."""
-        span_id = self._span.get_span_context().span_id
-        _on_offer[span_id] = self
-        try:
-            yield
-        finally:
-            _on_offer.pop(span_id, None)
+        self._span_id = self._span.get_span_context().span_id
+        _on_offer[self._span_id] = self
+
+    def __exit__(self, *exception: object) -> None:
+        _on_offer.pop(self._span_id, None)
 
 
 _on_offer: dict[int, Finished] = {}

@@ -13,6 +13,7 @@ from .._core import names
 from .._guard import guarded, warn_once
 from .._options import Options
 from . import calllog, destinations, others, rows
+from .dimensions import Series
 from .processor import Finished
 
 _LONGEST_TEXT = 256
@@ -35,7 +36,7 @@ class Record:
         self._attributes = {**labels, **known}
         self._tracer, self._recorder = destinations.resolve(options)
         self.counted_elsewhere = call and others.inside_foreign_call()
-        self._active: Mapping[str, str] | None = None
+        self._active: Series | None = None
 
     def start(self, at: float) -> None:
         """Times are those of `perf_counter`. The wall clock is read once, so setting it changes no figure."""
@@ -50,7 +51,7 @@ class Record:
             found = {**found, **{twin: found[name] for name, twin in names.STANDARD_USAGE.items() if name in found}}
         self._attributes.update(found)
         finished = Finished(self._attributes, self._labels, self._options.histograms, self.span, self._recorder)
-        with finished.on_offer():
+        with finished:
             self._end_span(at, found, events)
         finished.record()  # SpeedProcessor has usually done this, but it is shown no span that the sampler dropped.
         if self._recorder and self._active is not None:

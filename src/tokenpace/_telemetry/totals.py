@@ -8,21 +8,30 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from .._core import names
 from .._guard import after_fork
+from .dimensions import Series
 
 _lock = threading.RLock()
 
 
 class Total:
-    def __init__(self) -> None:
-        self._sums: dict[frozenset[tuple[str, str]], float] = {}
+    def __init__(self, split_by: str = "") -> None:
+        """`split_by` names the dimension that tells a series' parts apart, if it has several."""
+        self._split_by = split_by
+        self._sums: dict[Series, dict[str, float]] = {}
 
-    def add(self, amount: float, dimensions: Mapping[str, str]) -> None:
-        key = frozenset(dimensions.items())
+    def add(self, series: Series, parts: Mapping[str, float | None]) -> None:
         with _lock:
-            self._sums[key] = self._sums.get(key, 0) + amount
+            sums = self._sums.setdefault(series, {})
+            for part, amount in parts.items():
+                if amount:
+                    sums[part] = sums.get(part, 0) + amount
 
     def observe(self, options: CallbackOptions) -> list[Observation]:
-        return [Observation(total, dict(sorted(key))) for key, total in self._sums.copy().items()]
+        return [
+            Observation(total, dict(sorted(series | {(self._split_by, part)} if part else series)))
+            for series, sums in self._sums.copy().items()
+            for part, total in sums.copy().items()
+        ]
 
 
 # Kept when switched off: a meter never forgets an instrument's first callback.
@@ -33,7 +42,7 @@ def totals_of(meter: Meter) -> tuple[Total, Total, Total]:
     """Tokens, time and active calls."""
     with _lock:
         if meter not in _totals:
-            tokens, time, active = _totals[meter] = Total(), Total(), Total()
+            tokens, time, active = _totals[meter] = Total(names.TOKEN_TYPE), Total(names.PHASE), Total()
             counter = meter.create_observable_counter
             counter(names.TOKENS_COUNTER, [tokens.observe], "{token}", "Tokens, as the provider counts them")
             counter(names.TIME_COUNTER, [time.observe], "s", "Time that calls spent in each phase")

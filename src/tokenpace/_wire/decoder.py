@@ -85,8 +85,9 @@ class Decoder:
 
     def close(self) -> int:
         """Decodes what is pending, once the body has ended or been abandoned."""
-        self.is_routine = _never
-        status = self._advance(b"", last=True)
+        self.is_routine, self.forward = _never, None
+        is_spent = self.streamed and self._framing and not self._framing.held
+        status = NOTHING if is_spent else self._advance(b"", last=True)
         self.reply.unreadable |= self.fault is not None
         return status
 

@@ -81,6 +81,8 @@ class ServerSentEvents(Framing):
     def split(self, data: bytes) -> list[bytes]:
         if 0x0D in data:
             self._blank_line = self._ANY_BLANK_LINE
+        elif not self.held and data.find(b"\n") == len(data) - 2 > 0 and data[-1] == 0x0A:
+            return [data]  # The usual read: one frame of one line.
         return super().split(data)
 
     def find_end(self, buffer: Buffer, start: int, seen: int) -> int:
@@ -91,6 +93,8 @@ class ServerSentEvents(Framing):
         frame = frame.removeprefix(BOM).strip()
         if frame.startswith(b"{"):
             return "", frame  # Gemini breaks off a stream with an error in bare JSON.
+        if frame.startswith(b"data:") and not (0x0A in frame or 0x0D in frame):
+            return "", frame[5:].lstrip()
         name, data = "", []
         for line in frame.splitlines():
             if line.startswith(b"data:"):

@@ -36,9 +36,9 @@ class Route:
 
     def decoder(self, request: Request, content_type: str, hide_usage: bool = False) -> Decoder:
         """A decoder for one 2xx reply."""
-        from tokenpace._wire.decoder import Decoder
+        import tokenpace._wire.decoder as module
 
-        return Decoder(self.format, request, content_type, hide_usage)
+        return module.Decoder(self.format, request, content_type, hide_usage)
 
 
 # Prefixes vary from host to host, so only the end of a path counts. The first row that fits wins.

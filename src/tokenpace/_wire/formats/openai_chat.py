@@ -19,6 +19,9 @@ from tokenpace._wire.fields import (
 from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
+_PLAIN_KEYS = {"role", "content", "refusal"}
+_TIMING_KEYS = {"metrics", "latency_checkpoint", "time_info"}
+
 
 def describe(path: str, body: Json) -> Request | None:
     model = name(body.get("model")) or segment(path, "/deployments/") or segment(path, "/engines/")
@@ -49,7 +52,8 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
     for position, choice in enumerate(mappings(payload.get("choices"))):
         _choice(tally, choice, position)
         usage = usage or choice.get("usage")  # Moonshot
-    if groq := mapping(payload.get("x_groq")):
+    if "x_groq" in payload:
+        groq = mapping(payload["x_groq"])
         usage = usage or groq.get("usage")
         if groq.get("error"):
             tally.fail(groq["error"])
@@ -57,7 +61,7 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
     if usage or timings:
         _counts(tally, mapping(usage), timings)
         tally.running_count(had_token, had_answer)
-    if usage or timings or tally.reply.finished:
+    if usage or timings or (tally.reply.finished and not _TIMING_KEYS.isdisjoint(payload)):
         _timings(tally, payload, mapping(usage), timings)
 
 
@@ -68,11 +72,14 @@ def whole(tally: Tally, payload: Json) -> bool:
 
 def _choice(tally: Tally, choice: Json, position: int) -> None:
     # Perplexity sends the message so far beside each delta; Mistral on Bedrock streams messages and no deltas.
-    if delta := mapping(choice["delta"] if "delta" in choice else choice.get("message")):
+    delta = mapping(choice["delta"] if "delta" in choice else choice.get("message"))
+    if not delta:
+        tally.answer(choice.get("text"))
+    elif _PLAIN_KEYS.issuperset(delta) and isinstance(delta.get("content"), str):
+        tally.answer(delta["content"], delta.get("refusal"))
+    else:
         _reasoning(tally, delta)
         _answer(tally, delta)
-    else:
-        tally.answer(choice.get("text"))
     # vLLM has both keys, and its `stop_reason` is the stop string. Bedrock's vendors have only that one.
     if reason := choice["finish_reason"] if "finish_reason" in choice else choice.get("stop_reason"):
         tally.finish(reason, choice.get("index", position))

@@ -19,6 +19,7 @@ from .._guard import after_fork, guarded
 _QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
 _STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
 _PUNCTUAL, _UNEASY_FOR = 0.005, 1.0
+_STOCK_LOOPS = ("asyncio.unix_events", "asyncio.windows_events")  # Others keep their queues elsewhere.
 _NEVER = float("inf")
 _TURNS = 4
 _JITTER = 0.016  # How late an idle process's timer can be, on Windows.
@@ -144,26 +145,27 @@ class _AsyncioPulse(Pulse):
     def _wake(self) -> None:
         if self.due is None and (period := self._plan()):
             loop = sys.modules["asyncio"].get_running_loop()
-            self._timer = weakref.ref(loop.call_later(period, self._begin, loop, context=contextvars.Context()))
+            self._timer = weakref.ref(loop.call_later(period, self._turn, loop, context=contextvars.Context()))
             self.early = self._planned + period / 2
 
     def beat_before(self, next_frame: float) -> None:
-        if self.due is not None and next_frame + _PUNCTUAL > self.due and (timer := self._timer()):
+        if self.due is not None and next_frame > self.due and (timer := self._timer()):
             loop = sys.modules["asyncio"]._get_running_loop()
             if loop and _pulses.get(loop) is self:  # A response may be read away from the loop that sent for it.
                 timer.cancel()
                 self.early = _NEVER
-                loop.call_soon(self._begin, loop, context=contextvars.Context())
+                loop.call_soon(self._turn, loop, context=contextvars.Context())
 
     @guarded
-    def _begin(self, loop: Any) -> None:
-        self.early = _NEVER
-        loop.call_soon(*[loop.call_soon] * (_TURNS - 1), self._end, perf_counter())
-
-    @guarded
-    def _end(self, began: float) -> None:
-        self._beaten(began)
-        self._wake()
+    def _turn(self, loop: Any, began: float = 0.0, left: int = _TURNS, was_idle: bool = False) -> None:
+        """Stops early once a whole turn has passed in which the loop polled its sockets and found nothing to do."""
+        began, self.early = began or perf_counter(), _NEVER
+        is_idle = type(loop).__module__ in _STOCK_LOOPS and not getattr(loop, "_ready", True)
+        if left and not (was_idle and is_idle):
+            loop.call_soon(self._turn, loop, began, left - 1, is_idle)
+        else:
+            self._beaten(began)
+            self._wake()
 
 
 class _TrioPulse(Pulse):

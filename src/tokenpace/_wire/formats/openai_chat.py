@@ -176,5 +176,5 @@ FORMAT = Format(
         rb'"(?:content|refusal|tool_calls|executed_tools|function_call|audio|images|reasoning\.encrypted)"'
         rb'(?!: ?(?:null|""|\[\]))'
     ),
-    free_text=re.compile(rb'"(?:content|arguments|text|obfuscation)": ?"([^"\\]*)"'),
+    free_text=re.compile(rb'"(?:content|arguments|text|obfuscation)": ?"([^"\\]*(?:\\.[^"\\]*)*)"'),
 )

@@ -14,7 +14,7 @@ import time
 from comparison import environments, tables
 from comparison.contenders import CONTENDERS
 from comparison.crew import AppError, Crew
-from comparison.rows import ROWS, Round, Row, measure
+from comparison.rows import ROWS, Round, Row, levelled, measure
 from comparison.server import Server
 
 SITTINGS = 2  # Each has fresh processes, as where a process happens to lie in memory moves its speed.
@@ -51,6 +51,7 @@ def compare(rows: list[Row], sittings: int, rebuild: bool) -> str:
                 for number in range(row.rounds * sitting // sittings, row.rounds * (sitting + 1) // sittings):
                     results[row.key].append(measure(row, number, crew, server))
 
+    results = {row.key: levelled(row, results[row.key]) for row in rows}
     packages = dict.fromkeys(f"{name} {version}" for each in versions.values() for name, version in each.items())
     return (
         f"{tables.render(results)}\n\n"

@@ -1,6 +1,7 @@
 """The rows of the comparison: what each measures, and one round of measuring it."""
 
 import random
+from statistics import median
 from typing import NamedTuple
 
 from .contenders import BARE, CONTENDERS, TOKENPACE, Contender
@@ -48,14 +49,14 @@ _TOGETHER = Workload(_ROLE_FIRST.script._replace(role_first=False))
 _ALONE, _INSTRUMENTED = (TOKENPACE,), CONTENDERS[1:]
 
 ROWS = (
-    Row("long", "1,000-frame call", "cpu", Workload(Script(1000)), 36),
-    Row("short", "20-frame call", "cpu", _SHORT, 48),
+    Row("long", "1,000-frame call", "cpu", Workload(Script(1000)), 120),
+    Row("short", "20-frame call", "cpu", _SHORT, 120),
     Row("short-otlp", "20-frame call, span encoded as OTLP", "cpu", _SHORT._replace(encodes=True), 20),
     Row("short-unasked", "20-frame call, usage not asked for", "cpu", _SHORT._replace(asks_usage=False), 20),
-    Row("paced-long", "1,000 frames, paced, async", "cpu", _paced(1000, streams=1), 4),
+    Row("paced-long", "1,000 frames, paced, async", "cpu", _paced(1000, streams=1), 6),
     Row("paced-long-8", "1,000 frames, paced, async, 8 at once", "cpu", _paced(1000, streams=8), 4),
-    Row("paced-short", "20 frames, paced, async", "cpu", _paced(20, streams=1), 24),
-    Row("paced-short-8", "20 frames, paced, async, 8 at once", "cpu", _paced(20, streams=8), 14),
+    Row("paced-short", "20 frames, paced, async", "cpu", _paced(20, streams=1), 60),
+    Row("paced-short-8", "20 frames, paced, async, 8 at once", "cpu", _paced(20, streams=8), 30),
     Row("paced-short-sync", "20 frames, paced, sync", "cpu", _paced(20), 14),
     Row("other", "Request that is no LLM call", "cpu", Workload(None, calls=25), 60),
     Row("prompt", "1 MB prompt", "cpu", _PROMPT, 24),
@@ -100,6 +101,14 @@ def measure(row: Row, number: int, crew: Crew, server: Server) -> Round:
     else:
         found = {each: crew.start_up(each, number)[row.measures == "first_call"] for each in order}
     return {each: Reading(found[BARE], found[each]) for each in order}
+
+
+def levelled(row: Row, rounds: list[Round]) -> list[Round]:
+    """Scales each pair of CPU times to the usual bare cost. A shared machine's speed can halve between two pairs."""
+    if row.measures != "cpu":
+        return rounds
+    usual = median(reading.base for each in rounds for reading in each.values())
+    return [{name: Reading(usual, value * usual / base) for name, (base, value) in each.items()} for each in rounds]
 
 
 def _pairs(crew: Crew, group: list[Contender], work: Workload, number: int) -> Round:

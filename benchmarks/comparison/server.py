@@ -1,13 +1,28 @@
 """An OpenAI chat endpoint on loopback. Each request says in a header how its reply is to be paced."""
 
 import functools
+import itertools
 import json
+import random
+import re
 import socket
 import socketserver
+import string
 import threading
 import time
 
 from .workload import ANSWER, SCRIPT_HEADER, Script
+
+_CHANCE = random.Random(0)
+_WORDS = [
+    ANSWER,
+    *re.findall(
+        r" ?\w+|\W",
+        """It was a zebra with stripes on its front half only, named for the sound of its call. Great herds grazed the
+dry plains of the Karoo until settlers shot them for meat and hides, and to spare the grass for sheep. The last one died
+in the zoo at Amsterdam in 1883, and nobody there knew that she was the last. A project now breeds "lookalikes".""",
+    ),
+]
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -44,16 +59,18 @@ class _Connection(socketserver.StreamRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}")
             return
         script = Script(*json.loads(headers[SCRIPT_HEADER]))
-        opening, token, closing = _parts(script.frames, usage=body.rfind(b"include_usage") >= 0)
+        opening, tokens, closing = _parts(script.frames, usage=body.rfind(b"include_usage") >= 0)
         if not script.gap:
-            self.wfile.write(opening + token * script.frames + closing)
+            self.wfile.write(b"".join([opening, *tokens, closing]))
             return
 
         if script.role_first:
             self.wfile.write(opening)
         sent = []
-        for index in range(script.frames):
-            time.sleep(max(arrived + script.wait + index * script.gap - time.perf_counter(), 0))
+        for index, token in enumerate(tokens):
+            # An app that wakes just after another finds warm caches. At an even pace it would do so for a whole stream.
+            beat = index + (random.uniform(-0.5, 0.5) if 0 < index < script.frames - 1 else 0)
+            time.sleep(max(arrived + script.wait + beat * script.gap - time.perf_counter(), 0))
             sent.append(time.perf_counter() - arrived)
             self.wfile.write(token if index or script.role_first else opening + token)
         key = headers["authorization"].removeprefix("Bearer ")
@@ -62,8 +79,8 @@ class _Connection(socketserver.StreamRequestHandler):
 
 
 @functools.cache
-def _parts(tokens: int, usage: bool) -> tuple[bytes, bytes, bytes]:
-    """What comes before the tokens, one token, and what comes after them."""
+def _parts(tokens: int, usage: bool) -> tuple[bytes, list[bytes], bytes]:
+    """What comes before the tokens, their frames, and what comes after them."""
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
     rest = {"usage": None} if usage else {}
     counts = {
@@ -76,7 +93,7 @@ def _parts(tokens: int, usage: bool) -> tuple[bytes, bytes, bytes]:
     closing = _frame({}, "stop", **rest) + (_frame(None, usage=counts) if usage else b"")
     return (
         head + _frame({"role": "assistant", "content": "", "refusal": None}, **rest),
-        _frame({"content": ANSWER}, **rest),
+        list(itertools.islice(itertools.cycle(_frame({"content": word}, **rest) for word in _WORDS), tokens)),
         closing + _chunk(b"data: [DONE]\n\n") + _chunk(b""),
     )
 
@@ -91,6 +108,7 @@ def _frame(delta: dict[str, str | None] | None, finish: str | None = None, **res
         "system_fingerprint": "fp_34a54ae93c",
         "choices": [] if delta is None else [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}],
         **rest,
+        "obfuscation": "".join(_CHANCE.choices(string.ascii_letters, k=_CHANCE.randrange(16))),
     }
     return _chunk(b"data: %s\n\n" % json.dumps(payload, separators=(",", ":")).encode())
 

@@ -107,3 +107,23 @@ def test_no_pause_is_given_where_one_could_have_gone_unseen(habit):
 def test_buffered_means_that_over_a_fifth_came_with_the_first_token(together, buffered, pause):
     times = [0.5] * together + evenly(0.53, 0.03, 100 - together)
     assert Reading(times, lambda index: pause).arrivals.buffered(times[-1]) == buffered
+
+
+def test_what_was_read_after_the_last_sample_did_not_come_with_the_first_token():
+    arrivals = Arrivals(0.0)
+    for index, now in enumerate(evenly(count=40)):
+        arrivals.read(now - 0.009, now, 0.0, FRAME, True)
+        if index == 0:
+            arrivals.first_token(FRAME)
+        if index == 2:
+            arrivals.sample(Sample(now, now, 3 * FRAME, 0, 10**6, 0))
+    assert not arrivals.buffered(now)
+
+
+def test_a_sample_from_just_before_the_last_read_dates_the_end():
+    arrivals = Arrivals(0.0)
+    arrivals.sample(Sample(1.0, 0.998, 5000, 0, 10**6, 0))
+    arrivals.read(1.0, 1.002, 0.0, FRAME, True)
+    assert arrivals.has_fresh_end() and arrivals.end_bounds()[:2] == (0.998, 1.002)
+    arrivals.read(1.002, 1.5, 0.0, FRAME, True)
+    assert not arrivals.has_fresh_end() and arrivals.end_bounds().doubt > 1

@@ -101,7 +101,7 @@ class Observer:
         """Dates what the last read has added to the reply. `last`: if it held a `frame`, that may be the end."""
         attempt, arrivals, reply = self._attempt, self.arrivals, self._attempt.reply
         if attempt.first_answer:
-            is_dated = arrivals.is_prompt() or arrivals.has_fresh_end()
+            is_dated = arrivals.has_fresh_end()
         else:  # Before the first token a sample serves later too, for a frame that waits in the client's own buffer.
             is_dated = arrivals.is_prompt() and (reply.first_token or arrivals.returned - self._sampled < _JUST_SAMPLED)
         if not is_dated:
@@ -135,7 +135,8 @@ class Observer:
             self._widened = True
             kernel.widen(self._socket)
         self._sampled = sample.at
-        self.next_sample = sample.at + (_SAMPLE_WHILE_LAGGING if lagging else _SAMPLE_EVERY)
+        is_flowing = sample.at - sample.last_data < _SAMPLE_EVERY
+        self.next_sample = sample.at + (_SAMPLE_WHILE_LAGGING if lagging and is_flowing else _SAMPLE_EVERY)
 
     @guarded
     def stop(self) -> None:

@@ -18,7 +18,7 @@ from .._guard import after_fork, guarded
 
 _QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
 _STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
-_PUNCTUAL, _UNEASY_FOR = 0.005, 1.0
+_PUNCTUAL, _UNEASY_FOR = 0.006, 1.0
 _STOCK_LOOPS = ("asyncio.unix_events", "asyncio.windows_events")  # Others keep their queues elsewhere.
 _NEVER = float("inf")
 _TURNS = 4

@@ -1,4 +1,4 @@
-"""Most frames of a reply are the one before with other text in it. Seeing that costs a third of a byte search."""
+"""Most frames of a reply are the one before with other text in it. Seeing that costs half of a byte search."""
 
 import re
 
@@ -12,12 +12,14 @@ class Stencil:
 
     def __init__(self, head: bytes, joint: bytes, tail: bytes) -> None:
         self._head, self._joint, self._tail = head, joint, tail
-        self._size = len(head) + len(joint) + len(tail)
+        self._size = len(head) + len(joint) + len(tail) - 1  # A space stands in for the joint.
 
     def fits(self, data: bytes) -> bool:
         """Whether `data` is that frame, with anything in the holes that stays within its string and its line."""
-        text = data.removeprefix(self._head).removesuffix(self._tail).replace(self._joint, b"", 1)
-        return len(data) - len(text) == self._size and not (_QUOTE in text or _NEWLINE in text or _RETURN in text)
+        text = data.removeprefix(self._head).removesuffix(self._tail).replace(self._joint, b" ", 1)
+        if len(data) - len(text) != self._size or _NEWLINE in text or _RETURN in text:
+            return False
+        return _QUOTE not in text or _QUOTE not in text.replace(b"\\\\", b"").replace(b'\\"', b"")
 
 
 def cut(frame: bytes, free_text: re.Pattern[bytes]) -> Stencil | None:

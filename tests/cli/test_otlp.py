@@ -2,8 +2,10 @@ import contextlib
 import gzip
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
+from google.protobuf.json_format import MessageToJson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.exports import CALL, SESSION, STARTED, export
@@ -12,6 +14,8 @@ from tokenpace._cli import otlp
 from tokenpace._cli.saving import Saver
 from tokenpace._cli.tally import Tally
 from tokenpace._core import catalog, names
+
+DESCRIPTOR = otlp.ExportTraceServiceRequest.DESCRIPTOR
 
 
 def test_a_call_becomes_a_line_of_the_call_log():
@@ -57,11 +61,39 @@ def test_an_over_compressed_body_is_never_inflated_in_full():
         tracemalloc.stop()
 
 
-def test_a_flood_of_empty_spans_is_refused():
-    request = otlp.ExportTraceServiceRequest()
-    request.resource_spans.add().scope_spans.add().MergeFromString(b"\x12\x00" * 600_000)
+def within(*tags, body):
+    """`body` as nested protobuf fields, the outermost first. Lengths are padded to four bytes."""
+    for tag in reversed(tags):
+        body = bytes([tag, *(len(body) >> shift & 0x7F | 0x80 for shift in (0, 7, 14)), len(body) >> 21]) + body
+    return body
+
+
+@pytest.mark.parametrize(
+    ("content_type", "flood"),
+    [
+        (otlp.PROTOBUF, lambda: within(0x0A, 0x12, body=b"\x12\x00" * 8_000_000)),
+        (otlp.PROTOBUF, lambda: within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * 8_000_000)),
+        (otlp.JSON, lambda: b'{"resourceSpans":[%s{}]}' % (b"{}," * 5_000_000)),
+    ],
+    ids=["spans", "events", "json"],
+)
+def test_a_flood_of_empty_parts_is_refused_before_it_is_decoded(content_type, flood, monkeypatch):
+    monkeypatch.setattr(otlp, "ExportTraceServiceRequest", lambda: SimpleNamespace(DESCRIPTOR=DESCRIPTOR))
+    monkeypatch.setattr(otlp, "json_format", SimpleNamespace(ParseError=ValueError))
     with pytest.raises(otlp.Refusal, match="spans and attributes"):
-        otlp.records(request.SerializeToString(), otlp.PROTOBUF)
+        otlp.records(flood(), content_type)
+
+
+@pytest.mark.parametrize("content_type", [otlp.PROTOBUF, otlp.JSON])
+def test_a_request_within_the_limit_on_parts_is_read(content_type, monkeypatch):
+    request = otlp.ExportTraceServiceRequest.FromString(export(*[CALL] * 30))
+    body = request.SerializeToString() if content_type == otlp.PROTOBUF else MessageToJson(request).encode()
+    parts = 30 * (1 + len(CALL))
+    monkeypatch.setattr(otlp, "_MAX_PARTS", parts + 40)  # The resource, the scope and the items of lists count too.
+    assert len(otlp.records(body, content_type)) == 30
+    monkeypatch.setattr(otlp, "_MAX_PARTS", parts - 1)
+    with pytest.raises(otlp.Refusal, match="spans and attributes"):
+        otlp.records(body, content_type)
 
 
 KEYS = [*CALL, *names.STANDARD_USAGE, names.ATTEMPTS, names.WITHHELD, names.ERROR_TYPE, names.SERVED_BY, "label"]

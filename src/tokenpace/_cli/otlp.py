@@ -2,10 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Sequence
 from datetime import datetime, timezone
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -15,15 +14,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from .._core import catalog, names
 from .._telemetry import calllog
+from .parts import json_exceeds, protobuf_exceeds
 
 PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
 MAX_BODY = 16 << 20
 """Before and after decompression. An SDK's batch of 512 calls is under 1 MiB."""
 
-# An empty span takes two bytes, so a body within the limit could hold millions.
 _MAX_PARTS = 500_000
-_Part = TypeVar("_Part")
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _FIGURES = {figure.name for figure in catalog.FIGURES.values()}
 _COUNTS = {*names.STANDARD_USAGE, names.ATTEMPTS, names.SESSION_CALLS}
@@ -64,28 +62,22 @@ def records(body: bytes, content_type: str) -> list[dict[str, Any]]:
     """One for each call and each session. Other spans are passed over."""
     request = ExportTraceServiceRequest()
     try:
-        if content_type == JSON:
+        is_json = content_type == JSON
+        if json_exceeds(body, _MAX_PARTS) if is_json else protobuf_exceeds(body, request.DESCRIPTOR, _MAX_PARTS):
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"it has over {_MAX_PARTS:,} spans and attributes")
+        if is_json:
             # OTLP/JSON departs from protobuf's JSON only in its hexadecimal ids. They pass as base64, and go unused.
             json_format.Parse(body, request, ignore_unknown_fields=True)
         else:
             request.ParseFromString(body)
     except (DecodeError, json_format.ParseError, RecursionError, TypeError, ValueError):
         raise malformed("its body is not an OTLP trace export") from None
-    allowance = _MAX_PARTS
-
-    def counted(parts: Sequence[_Part]) -> Sequence[_Part]:
-        nonlocal allowance
-        allowance -= len(parts)
-        if allowance < 0:
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"it has over {_MAX_PARTS:,} spans and attributes")
-        return parts
-
     return [
         _record(span)
-        for resource in counted(request.resource_spans)
-        for scope in counted(resource.scope_spans)
-        for span in counted(scope.spans)
-        if any(pair.key in (names.OUTCOME, names.SESSION_CALLS) for pair in counted(span.attributes))
+        for resource in request.resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+        if any(pair.key in (names.OUTCOME, names.SESSION_CALLS) for pair in span.attributes)
     ]
 
 

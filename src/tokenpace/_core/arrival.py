@@ -219,7 +219,8 @@ class Arrivals:
         early = [(min((size - self._opening) / total, 1), by) for size, by in self._burst_ends]
         if self._burst_sample and self._sample and inflation:
             # An app that reads slowly never meets the end of the burst, but the kernel's count shows it.
-            unsampled = max((self._bytes - self._bytes_at_sample) / inflation - self._sample.unread, 0)
+            since = 0 if self._sealed else self._bytes - self._bytes_at_sample
+            unsampled = max(since / inflation - self._sample.unread, 0)
             later = max(self._sample.received + unsampled - self._burst_sample.received - echo / inflation, 0)
             early.append((1 - later / (total / inflation + self._reads * self.framing), self._burst_sample.last_data))
         return any(share - max(0.0, by - first) / (end - first) > _BUFFERED for share, by in early)

@@ -136,6 +136,22 @@ def test_a_loop_that_is_blocked_before_the_request_is_sent(provider, seen):
     assert seen.call()["withheld"] == "busy_process" and "time_to_first_token" not in seen.call()
 
 
+def test_a_loop_that_is_blocked_before_aiohttp_writes_the_body(provider, seen):
+    aiohttp, play = pytest.importorskip("aiohttp"), provider.play(chat())
+
+    async def block(*_):
+        await asyncio.sleep(0)
+        time.sleep(0.3)
+
+    async def app():
+        (trace := aiohttp.TraceConfig()).on_request_chunk_sent.append(block)
+        async with aiohttp.ClientSession(trace_configs=[trace]) as session:
+            await (await session.post(play.url + CHAT_PATH, json=CHAT)).read()
+
+    asyncio.run(app())
+    assert seen.call()["withheld"] == "busy_process" and "time_to_first_token" not in seen.call()
+
+
 def test_trio(provider, seen):
     trio, httpx, play = pytest.importorskip("trio"), pytest.importorskip("httpx"), provider.play(chat())
 

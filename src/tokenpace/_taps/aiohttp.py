@@ -77,10 +77,21 @@ async def start(wrapped: Method, response: Any, args: Args, kwargs: Keywords) ->
 def _note_sending(exchange: "Exchange", response: Any, connection: Any) -> None:
     exchange.dispatched(new_connection=False)
     exchange.observer.sent()
+    # A task writes the body. Before Python 3.12 it has not even begun, and a busy loop can hold it up for long.
+    if writer := getattr(response, "_writer", None):
+        writer.get_loop().call_soon(_note_written, writer, exchange)
     if connection.transport:
         exchange.observer.use_socket(
             connection.transport.get_extra_info("socket"), encrypted=response.url.scheme == "https"
         )
+
+
+@guarded
+def _note_written(writer: Any, exchange: "Exchange") -> None:
+    if writer.done():
+        exchange.observer.written()
+    else:
+        writer.add_done_callback(lambda _: exchange.observer.written())
 
 
 @guarded

@@ -45,12 +45,17 @@ class Observer:
 
     @guarded
     def sent(self) -> None:
-        self.is_sent = True
-        self.began = now = perf_counter()
-        held_up = self._pulse.lost(now) - self._lost + self._pulse.sluggishness()
-        self._attempt.dispatch_doubt = max(min(held_up, now - self._attempt.dispatch), 0.0)
+        self.is_sent, self.began = True, perf_counter()
+        self.written()
         if kernel.AVAILABLE:
             self._pulse.relax(self)
+
+    @guarded
+    def written(self) -> None:
+        """A client that goes on writing the request after `sent` says with this when it has finished."""
+        now = perf_counter()
+        held_up = self._pulse.lost(now) - self._lost + self._pulse.sluggishness()
+        self._attempt.dispatch_doubt = max(min(held_up, now - self._attempt.dispatch), 0.0)
 
     @guarded
     def use_socket(self, connection: Any, *, encrypted: bool) -> None:

@@ -57,7 +57,7 @@ class Pulse:
         self._closely.discard(reader)
 
     def beat_before(self, next_frame: float) -> None:
-        """The process is awake for a frame. If the beat would have to wake it before the next, now is cheaper."""
+        """The process is awake for a frame. Beats now, which is cheaper, if the beat is due before the next."""
 
     def lost(self, now: float) -> float:
         """A running total of the seconds for which the process was stalled."""
@@ -145,8 +145,9 @@ class _AsyncioPulse(Pulse):
     def _wake(self) -> None:
         if self.due is None and (period := self._plan()):
             loop = sys.modules["asyncio"].get_running_loop()
-            self._timer = weakref.ref(loop.call_later(period, self._turn, loop, context=contextvars.Context()))
-            self.early = self._planned + period / 2
+            timer = loop.call_later(period, self._turn, loop, context=contextvars.Context())
+            if type(timer).__weakrefoffset__:  # Some loops' timers allow no weak reference.
+                self._timer, self.early = weakref.ref(timer), self._planned + period / 2
 
     def beat_before(self, next_frame: float) -> None:
         if self.due is not None and next_frame > self.due and (timer := self._timer()):

@@ -80,7 +80,7 @@ def test_a_loop_that_is_left_with_a_beat_planned_is_collected():
     assert loop() is None
 
 
-def test_beats_quicken_after_a_late_one_and_slow_down_again(monkeypatch):
+def test_beats_are_quick_while_sending_after_a_late_one_and_for_a_crowd(monkeypatch):
     now = 0.0
     monkeypatch.setattr(pulse, "perf_counter", lambda: now)
     heart, reader = pulse.ThreadPulse(lambda: None), type("Busy", (), {"is_waiting_since": lambda *_: False})()
@@ -98,3 +98,7 @@ def test_beats_quicken_after_a_late_one_and_slow_down_again(monkeypatch):
     assert period_after() == 0.04
     assert period_after(lateness=0.01) == 0.02
     assert period_after(beats=60) == 0.04
+    for other in [type(reader)() for _ in range(9)]:
+        heart.watch(other)
+        heart.relax(other)
+    assert period_after() == 0.02

@@ -19,6 +19,7 @@ from .._guard import after_fork, guarded
 _QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
 _STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
 _PUNCTUAL, _UNEASY_FOR = 0.006, 1.0
+_CROWD = 10  # So many calls share the cost of quick beats, and one short stall could cost them all their figures.
 _STOCK_LOOPS = ("asyncio.unix_events", "asyncio.windows_events")  # Others keep their queues elsewhere.
 _NEVER = float("inf")
 _TURNS = 4
@@ -78,7 +79,8 @@ class Pulse:
             self.due, self._turns_took = None, 0.0
             return None
         self._planned = now = perf_counter()
-        period = _QUICK if self._closely or now < self._uneasy_until else _STEADY
+        is_calm = not self._closely and now >= self._uneasy_until and len(self._watched) < _CROWD
+        period = _STEADY if is_calm else _QUICK
         self.due = now + period
         return period
 

@@ -110,7 +110,7 @@ class _Trip:
     @guarded
     def _restore(self, error: BaseException | None) -> None:
         request, self.request = self.request, None
-        del request.extensions["trace"]  # The body's events tell us nothing, and httpcore reads this same dict.
+        request.extensions.pop("trace", None)  # The body's events tell us nothing, and httpcore reads this same dict.
         if self._their_trace:
             request.extensions["trace"] = self._their_trace
         self._original.extensions.update(request.extensions)

@@ -1,25 +1,28 @@
-"""Most frames of a reply are the one before with other text in it. Seeing that costs half of a byte search."""
+"""Most frames of a reply are the one before with other text in it. Seeing that costs a fraction of a byte search."""
 
 import re
 
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+# All that can neither end a string nor a line. `lstrip` looks through it from the front, so the likeliest come first.
+_TEXT = b" etaoinsrhldcu" + bytes(byte for byte in range(32, 256) if byte != ord('"'))
 
 
 class Stencil:
     """A frame with one or two of its strings cut out."""
 
-    __slots__ = ("_head", "_joint", "_size", "_tail")
+    __slots__ = ("_head", "_joint", "_tail")
 
     def __init__(self, head: bytes, joint: bytes, tail: bytes) -> None:
         self._head, self._joint, self._tail = head, joint, tail
-        self._size = len(head) + len(joint) + len(tail) - 1  # A space stands in for the joint.
 
     def fits(self, data: bytes) -> bool:
-        """Whether `data` is that frame, with anything in the holes that stays within its string and its line."""
-        text = data.removeprefix(self._head).removesuffix(self._tail).replace(self._joint, b" ", 1)
-        if len(data) - len(text) != self._size or _NEWLINE in text or _RETURN in text:
-            return False
-        return _QUOTE not in text or _QUOTE not in text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        """Whether `data` is that frame, with anything in the holes that stays within its string and its line.
+
+        So does one that lacks the head or the joint: it holds less than that frame, and has nothing to tell either.
+        """
+        if data.removeprefix(self._head).lstrip(_TEXT).removeprefix(self._joint).lstrip(_TEXT) == self._tail:
+            return True
+        unquoted = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        return len(unquoted) < len(data) and self.fits(unquoted)
 
 
 def cut(frame: bytes, free_text: re.Pattern[bytes]) -> Stencil | None:

@@ -1,5 +1,6 @@
 """The formulas, on timelines made by hand."""
 
+import dataclasses
 import math
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from tokenpace._core import catalog, figures
 from tokenpace._core.arrival import Bounds
-from tokenpace._core.reply import Request
+from tokenpace._core.reply import Reply, Request
 from tokenpace._core.timeline import Attempt, Timeline
 
 RATES = {"generation_speed", "decode_speed", "time_per_output_token"}
@@ -19,13 +20,11 @@ def at(seconds):
 
 
 def describe(first=4.0, end=12.0, answer=None, *, choices=1, error=None, attempt=(), **reply):
-    last = Attempt(0.0)
+    last = Attempt(0.0, Reply(**{"finished": True, "output_tokens": 1000, **reply}))
     last.streamed, last.first_token, last.first_answer, last.end = True, at(first), at(answer or first), at(end)
     last.first_token_read = first and at(first).latest
-    vars(last).update(attempt)
-    vars(last.reply).update({"finished": True, "output_tokens": 1000, **reply})
-    timeline = Timeline(-0.5)
-    timeline.attempts, timeline.ended = [last], 13.0
+    last = dataclasses.replace(last, **dict(attempt))
+    timeline = Timeline(-0.5, 13.0, [last])
     last.conclude(timeline.ended, error=error)
     found = figures.describe(Request("chat", "tiny", True, choices), timeline)
     return {name.removeprefix("tokenpace."): value for name, value in found.items()}

@@ -1,5 +1,6 @@
 """Runs a body through a decoder, as a tap would."""
 
+import dataclasses
 import json
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class Decoded(NamedTuple):
     @property
     def result(self):
         """All that must not depend on how the body was cut."""
-        return {name: getattr(self.reply, name) for name in Reply.__annotations__ | vars(self.reply)}, *self[1:4:2]
+        return dataclasses.asdict(self.reply), *self[1:4:2]
 
     @property
     def counts(self):

@@ -1,5 +1,6 @@
 """Asking for usage, and keeping the answer from the app."""
 
+import dataclasses
 import json
 
 import pytest
@@ -83,7 +84,7 @@ def test_a_body_that_is_no_stream_passes_through(body):
 
 def test_a_bug_in_a_format_loses_none_of_the_apps_bytes():
     decoder = decoder_for(hide_usage=True)
-    decoder._format = decoder._format._replace(frame=lambda *_: 1 / 0)
+    decoder._format = dataclasses.replace(decoder._format, frame=lambda *_: 1 / 0)
     decoder.feed(TOKENS[0][:9])
     decoder.feed(TOKENS[0][9:] + TOKENS[1][:9])
     assert (decoder.forward, decoder.owed) == (TOKENS[0], [TOKENS[1][:9]])

@@ -1,35 +1,37 @@
 """The moments of one call, in seconds on one monotonic clock."""
 
+from dataclasses import dataclass, field
+
 from .arrival import Bounds
 from .reply import Reply
 
 
+@dataclass(slots=True)
 class Attempt:
     """One request on the wire. Provider figures come from a call's last."""
 
-    dispatch_doubt = 0.0
+    dispatch: float
+    reply: Reply = field(default_factory=Reply)
+
+    dispatch_doubt: float = 0.0
     """How long the process itself may have held the request up between dispatch and sending it."""
     new_connection: bool | None = None
-    shared_connection = False
-    streamed = False
+    shared_connection: bool = False
+    streamed: bool = False
 
     first_token: Bounds | None = None
     first_token_read: float | None = None
     first_answer: Bounds | None = None
     end: Bounds | None = None
     longest_pause: float | None = None
-    buffered = False
+    buffered: bool = False
 
     outcome: str | None = None
     """None until it is over."""
     error: str | None = None
-    closed = 0.0
+    closed: float = 0.0
     last_waited: float | None = None
     """The last time at which the app is known to have been waiting for the provider."""
-
-    def __init__(self, dispatch: float) -> None:
-        self.dispatch = dispatch
-        self.reply = Reply()
 
     def conclude(self, now: float, *, exhausted: bool = False, error: str | None = None) -> None:
         """`exhausted`: the body was read to its end. With neither that nor `error`, the app left."""
@@ -40,9 +42,8 @@ class Attempt:
         self.outcome = "error" if self.error else "ok" if complete else "cancelled"
 
 
+@dataclass(slots=True)
 class Timeline:
-    ended = 0.0
-
-    def __init__(self, start: float) -> None:
-        self.start = start
-        self.attempts: list[Attempt] = []
+    start: float
+    ended: float = 0.0
+    attempts: list[Attempt] = field(default_factory=list)

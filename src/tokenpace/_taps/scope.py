@@ -20,19 +20,18 @@ _current: contextvars.ContextVar["Scope | None"] = contextvars.ContextVar("token
 
 
 class Scope:
-    exchange: "Exchange | None" = None
-    """The latest attempt."""
-    sending: "Target | None" = None
-    """What a tap is sending right now. Taps beneath it add what they see and start no call of their own."""
-    pool: object = None
-    """The urllib3 pool that it is sent through, if that is the tap."""
-    parsed_body: Mapping[str, Any] | None = None
-    """The request as the SDK had it before encoding, which saves parsing a long prompt."""
-    open = True
-    _token: contextvars.Token["Scope | None"] | None = None
-
     def __init__(self) -> None:
         self.start = perf_counter()
+        self.exchange: Exchange | None = None
+        """The latest attempt."""
+        self.sending: Target | None = None
+        """What a tap is sending right now. Taps beneath it add what they see and start no call of their own."""
+        self.pool: object = None
+        """The urllib3 pool that it is sent through, if that is the tap."""
+        self.parsed_body: Mapping[str, Any] | None = None
+        """The request as the SDK had it before encoding, which saves parsing a long prompt."""
+        self.open = True
+        self._token: contextvars.Token[Scope | None] | None = None
 
     def __enter__(self) -> "Scope":
         outer = _current.get()

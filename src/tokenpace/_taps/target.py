@@ -5,13 +5,13 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _options
-from .._core.reply import Request
 from .._guard import contain
 from .._wire import routes
 from . import usage
 from .scope import Scope
 
 if TYPE_CHECKING:
+    from .._core.reply import Request
     from .exchange import Exchange
 
 _LONG_BODY = 16_384
@@ -20,7 +20,7 @@ _LONG_BODY = 16_384
 class Target(NamedTuple):
     options: _options.Options
     route: routes.Route
-    request: Request
+    request: "Request"
     host: str
     port: int
     changed_body: bytes | None = None

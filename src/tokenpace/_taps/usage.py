@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._core.reply import Reply
 from . import hosts
+
+if TYPE_CHECKING:
+    from .._core.reply import Reply
 
 Key = tuple[str, int, str]
 
@@ -43,7 +45,7 @@ def refused(key: Key) -> None:
     _learn(key, _REFUSES)
 
 
-def saw_unasked(key: Key, reply: Reply) -> None:
+def saw_unasked(key: Key, reply: "Reply") -> None:
     if _learned.get(key) in (None, _SILENT):
         if reply.output_tokens is not None:
             _learn(key, _VOLUNTEERS)

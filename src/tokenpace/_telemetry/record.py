@@ -27,8 +27,6 @@ def clean(value: object) -> str:
 class Record:
     """Each way out is guarded by itself, so that a span processor which raises costs no metrics."""
 
-    span: trace.Span = trace.INVALID_SPAN
-
     def __init__(
         self, options: Options, name: str, known: Mapping[str, Any], labels: Mapping[str, str], *, call: bool
     ) -> None:
@@ -36,6 +34,7 @@ class Record:
         self._attributes = {**labels, **known}
         self._tracer, self._recorder = destinations.resolve(options)
         self.counted_elsewhere = call and others.inside_foreign_call()
+        self.span: trace.Span = trace.INVALID_SPAN
         self._active: Series | None = None
 
     def start(self, at: float) -> None:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import Json, parse
 from tokenpace._wire.tally import Tally
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Format:
     describe: Callable[[str, Json], Request | None]
     """From a path and a parsed body: what is asked for, or None if this is no LLM call."""
 

@@ -21,20 +21,17 @@ _SUMMARISES = re.compile(
 
 
 class Tally:
-    milestone = False
-    """Set when something happens whose time matters; the decoder clears it."""
-
-    _concealed = False
-    _thought = False
-    _model: object = None
-    _id: object = None
-
     def __init__(self, request: Request) -> None:
         self.request = request
         self.reply = Reply()
         self.notes: dict[str, int] = {}
         """What a format has to remember from one frame to the next."""
+        self.milestone = False
+        """Set when something happens whose time matters; the decoder clears it."""
         self._reasons: dict[int, str] = {}
+        self._concealed = self._thought = False
+        self._model: object = None
+        self._id: object = None
 
     def identify(self, model: object = None, id: object = None, served_by: object = None) -> None:
         reply = self.reply

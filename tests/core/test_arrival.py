@@ -127,3 +127,10 @@ def test_a_sample_from_just_before_the_last_read_dates_the_end():
     assert arrivals.has_fresh_end() and arrivals.end_bounds()[:2] == (0.998, 1.002)
     arrivals.read(1.002, 1.5, 0.0, FRAME, True)
     assert not arrivals.has_fresh_end() and arrivals.end_bounds().doubt > 1
+
+
+@pytest.mark.parametrize(("size", "put_off"), [(300, True), (2500, False)])
+def test_the_next_sample_is_put_off_only_for_a_stream_too_thin_to_fill_the_buffer(size, put_off):
+    arrivals = Arrivals(0.0)
+    arrivals.read(0.0, 0.5, 0.499, size, True)
+    assert (arrivals.needs_no_sample_until(size) > 0.5) == put_off

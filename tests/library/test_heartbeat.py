@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import selectors
 import socket
 import sys
 import time
@@ -9,14 +10,16 @@ import weakref
 
 import pytest
 
-from tokenpace._taps import pulse
+from tokenpace._taps import loop_pulse, pulse
 
 
 def new_loop(kind):
+    if kind == "select":
+        return asyncio.SelectorEventLoop(selectors.SelectSelector())
     return pytest.importorskip(kind).new_event_loop()
 
 
-every_loop = pytest.mark.parametrize("kind", ["asyncio", "uvloop"])
+every_loop = pytest.mark.parametrize("kind", ["asyncio", "select", "uvloop"])
 
 
 @every_loop
@@ -25,7 +28,7 @@ every_loop = pytest.mark.parametrize("kind", ["asyncio", "uvloop"])
 @pytest.mark.skipif(sys.platform == "win32", reason="its event loop has no add_reader")
 def test_data_that_came_during_a_stall_reaches_its_reader_before_the_next_proof(kind, hops, brought_forward):
     async def app(ours, theirs):
-        loop, heart, reader = asyncio.get_running_loop(), pulse.of_running_loop(), object()
+        loop, heart, reader = asyncio.get_running_loop(), loop_pulse.of_running_loop(), object()
         seen = loop.create_future()
 
         def deliver(left):
@@ -50,12 +53,12 @@ def test_data_that_came_during_a_stall_reaches_its_reader_before_the_next_proof(
     loop.close()
 
 
-@every_loop
+@pytest.mark.parametrize("kind", ["select", "uvloop"])
 def test_a_beat_that_is_brought_forward_replaces_the_planned_one(kind, monkeypatch):
     monkeypatch.setattr(pulse, "_QUICK", 600)
 
     async def app():
-        heart = pulse.of_running_loop()
+        heart = loop_pulse.of_running_loop()
         heart.watch(object())
         planned = heart._timer()
         heart.beat_before(heart.due - 1)
@@ -72,7 +75,7 @@ def test_a_beat_that_is_brought_forward_replaces_the_planned_one(kind, monkeypat
 
 def test_a_loop_that_is_left_with_a_beat_planned_is_collected():
     async def app():
-        pulse.of_running_loop().watch(object())
+        loop_pulse.of_running_loop().watch(object())
         return weakref.ref(asyncio.get_running_loop())
 
     loop = asyncio.run(app())

@@ -18,6 +18,7 @@ _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 # Something has to stand outside the guard: the wrappers that call the client, and the guard's own equals.
 _SHELLS = {"httpx", "httpx_body", "urllib3", "urllib3_body", "aiohttp_body", "aiohttp", "loops", "scope"}
 _ENTRANCES = {"observer.reading", "exchange.read", "target.find_route"}
+_ENTRANCES |= {f"loop_pulse.{name}" for name in ("_select", "_doze", "_step_aside")}
 _ENTRANCES |= {f"context.{name}" for name in ("__init__", "__enter__", "__exit__")}
 
 # These take the frame with the token counts out again. If they fail it gets through, whole, and nothing is lost.

@@ -23,6 +23,7 @@ _TRAILER = 64  # Bytes that may come long after the last frame: a chunked body's
 _USABLE = 0.4  # Of a receive buffer's nominal size, the share that is sure to be left for data.
 _USUAL_BUFFER = 131_072  # Assumed where the kernel tells nothing.
 _SIP = 16_384  # Far less than that share.
+_FEW = 16
 _WAITED = 0.002  # A read that takes longer seems to have waited.
 _TOGETHER = 0.01  # Frames that come within this time came together.
 _BURST_ENDS = 16
@@ -65,8 +66,7 @@ class Sample(NamedTuple):
 class Arrivals:
     def __init__(self, dispatched: float) -> None:
         self.framing = 0  # About how many bytes the wire adds to each read.
-        self._bytes = self._reads = self._bytes_at_sample = 0
-        self._bytes_at_floor = 0
+        self.bytes = self.reads = self._bytes_at_sample = self._bytes_at_floor = 0
         self._reading = 0.0  # Time inside reads since the floor. The rest was the app's.
         self._filled = False
 
@@ -86,15 +86,17 @@ class Arrivals:
         self.dispatched(dispatched)
 
     def dispatched(self, now: float) -> None:
-        self.returned = self._floor = self._last_frame = self._caught_up = self._blind_since = now
+        self.returned = self._floor = self._caught_up = self._blind_since = now
+        self._last_frame: float | None = None  # None if that was the last read, so `at_hand` need not keep it.
 
     def read(self, began: float, returned: float, proven: float, size: int, frame: bool) -> None:
         """Notes one read. `proven` is the heartbeat's: a read pending since before then had nothing to return then."""
         took = returned - began
+        last_frame = self.returned if self._last_frame is None else self._last_frame
         if self._in_burst and (proven >= began or took > _WAITED):
             self._follow_burst(began, took, proven)
         if proven >= began:
-            self._waited(began, returned, proven)
+            self._waited(began, returned, proven, returned - last_frame)
         else:
             self._reading += took
             if took <= TOLERANCE:
@@ -102,37 +104,37 @@ class Arrivals:
                 if took > _WAITED:
                     self._caught_up = returned
         self.returned = returned
-        self._bytes += size
-        self._reads += 1
+        self.bytes += size
+        self.reads += 1
+        self._last_frame = None if frame else last_frame
         if frame:
             if self._pause > self._longest_pause:
                 self._longest_pause = self._pause
             if returned - self._blind_since > self._longest_possible_pause:
                 self._longest_possible_pause = returned - self._blind_since
             self._pause = 0.0
-            self._last_frame = returned
             self._blind_since = self._caught_up
 
     def at_hand(self, returned: float, size: int) -> None:
         """A cheaper `read`, for an instant one with a frame in it that follows another frame."""
-        self.returned = self._last_frame = returned
-        self._bytes += size
-        self._reads += 1
+        self.returned = returned
+        self.bytes += size
+        self.reads += 1
 
-    def _waited(self, began: float, returned: float, proven: float) -> None:
+    def _waited(self, began: float, returned: float, proven: float, pause: float) -> None:
         if self._sample is None and began - self._floor > TOLERANCE:
-            self._filled |= self._bytes - self._bytes_at_floor > _USABLE * _USUAL_BUFFER
+            self._filled |= self.bytes - self._bytes_at_floor > _USABLE * _USUAL_BUFFER
         if self._filled:
             self._reading += returned - began
             return
-        self._floor, self._bytes_at_floor, self._reading = proven, self._bytes, returned - proven
-        if trusted(returned - self._last_frame, returned - proven):
-            self._pause, self._caught_up = returned - self._last_frame, returned
+        self._floor, self._bytes_at_floor, self._reading = proven, self.bytes, returned - proven
+        if trusted(pause, returned - proven):
+            self._pause, self._caught_up = pause, returned
 
     def sample(self, sample: Sample, final: bool = False) -> None:
         """Notes the kernel's view. `final` says that the whole reply has left the kernel, so none will follow."""
         previous, self._sample, self._sealed = self._sample, sample, final
-        taken, self._bytes_at_sample = sample.received - sample.unread, self._bytes
+        taken, self._bytes_at_sample = sample.received - sample.unread, self.bytes
         room = _USABLE * sample.capacity
         stale = sample.at - self._floor > TOLERANCE
         # An event loop can empty a full buffer in one gulp, so what left it unwatched counts as well.
@@ -151,9 +153,12 @@ class Arrivals:
         """Whether the last read is already dated as closely as the kernel could."""
         return self.returned - self._floor <= _COARSE
 
-    def needs_no_sample_until(self) -> float:
-        """An app that keeps up needs samples only so that `sample` does not take what it has read for one gulp."""
-        return self._floor + TOLERANCE if self._bytes - self._bytes_at_sample < _SIP else 0.0
+    def needs_no_sample_until(self, size: int) -> float:
+        """An app that keeps up needs samples only so that `sample` does not take what it has read for one gulp.
+
+        `size` is that of the last read, as a few more like it will come meanwhile.
+        """
+        return self._floor + TOLERANCE if self.bytes + _FEW * size - self._bytes_at_sample < _SIP else 0.0
 
     def has_fresh_end(self) -> bool:
         """Whether the newest data that the kernel has shown is too close to the last read for a sample to add to it."""
@@ -199,7 +204,7 @@ class Arrivals:
     def _follow_burst(self, began: float, took: float, proven: float) -> None:
         over = proven >= began and proven - self._first_token > _TOGETHER
         if over or took > _WAITED:
-            self._burst_ends.append((self._bytes, self.returned))
+            self._burst_ends.append((self.bytes, self.returned))
             self._in_burst = not over and len(self._burst_ends) < _BURST_ENDS
 
     def longest_pause(self) -> float | None:
@@ -213,14 +218,14 @@ class Arrivals:
         `inflation` is the size of the body divided by its size on the wire, if that is known.
         """
         echo = max(closing_bytes - _USUAL_CLOSING, 0)  # Some formats end by repeating the prompt and the reply.
-        first, total = self._first_token, self._bytes - self._opening - echo
+        first, total = self._first_token, self.bytes - self._opening - echo
         if end <= first or total <= 0:
             return False
         early = [(min((size - self._opening) / total, 1), by) for size, by in self._burst_ends]
         if self._burst_sample and self._sample and inflation:
             # An app that reads slowly never meets the end of the burst, but the kernel's count shows it.
-            since = 0 if self._sealed else self._bytes - self._bytes_at_sample
+            since = 0 if self._sealed else self.bytes - self._bytes_at_sample
             unsampled = max(since / inflation - self._sample.unread, 0)
             later = max(self._sample.received + unsampled - self._burst_sample.received - echo / inflation, 0)
-            early.append((1 - later / (total / inflation + self._reads * self.framing), self._burst_sample.last_data))
+            early.append((1 - later / (total / inflation + self.reads * self.framing), self._burst_sample.last_data))
         return any(share - max(0.0, by - first) / (end - first) > _BUFFERED for share, by in early)

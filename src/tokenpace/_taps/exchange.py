@@ -8,41 +8,42 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from opentelemetry import context
+
 from .._core import names
 from .._core.arrival import INSTANT
 from .._guard import contain, guarded
 from .._wire.compression import inflater
 from .._wire.decoder import FRAME, MILESTONE, Decoder
-from . import hosts, pulse, usage
+from . import hosts, loop_pulse, usage
 from .call import Call
 from .observer import Observer
 from .target import Target
 
 
 class Exchange:
-    has_response = False
-    edits = False
-    """`read` may return fewer bytes than it was given."""
-    inflates = False
-    """`read` returns the body decompressed, so the tap must drop the header that says otherwise."""
-
-    inflated_by_client = False
-    """The body was compressed, but `read` is given it decompressed."""
-
-    _inflate: Callable[[bytes], bytes] | None = None
-    _compressed = _inflated = 0
-    _last = False
-    _careful = True  # Each read is dated, not only the milestones.
-
     def __init__(self, target: Target, start: float, previous: "Exchange | None", asynchronous: bool) -> None:
-        self._target = target
-        self._decoder: Decoder | None = None
+        self.has_response = False
+        self.edits = False
+        """`read` may return fewer bytes than it was given."""
+        self.inflates = False
+        """`read` returns the body decompressed, so the tap must drop the header that says otherwise."""
+        self.inflated_by_client = False
+        """The body was compressed, but `read` is given it decompressed."""
         self.is_routine: Callable[[bytes], bool] | None = None
         """Set while the last read was one more ordinary frame, as the next is likely to be."""
+
+        self._target = target
+        self._decoder: Decoder | None = None
+        self._inflate: Callable[[bytes], bytes] | None = None
+        self._compressed = self._inflated = 0
+        self._last = False
+        self._careful = True  # Each read is dated, not only the milestones.
+
         if previous:
             previous.closed()
         self._call: Call = previous._call if previous else Call(target.options, target.request, start, _server(target))
-        self._pulse = pulse.of_running_loop() if asynchronous else self._call.worker.pulse
+        self._pulse = loop_pulse.of_running_loop() if asynchronous else self._call.worker.pulse
         self._start_attempt()
 
     def _start_attempt(self) -> None:
@@ -214,6 +215,11 @@ class Exchange:
         if decoder.fault:
             contain(decoder.fault)
         return decoder.forward or b""
+
+
+def is_suppressed() -> bool:
+    current = context.get_current()
+    return bool(current.get(context._SUPPRESS_INSTRUMENTATION_KEY) or current.get("suppress_instrumentation"))
 
 
 def _server(target: Target) -> dict[str, Any]:

@@ -8,29 +8,25 @@ from .._core.arrival import Arrivals, Bounds, refutes
 from .._core.timeline import Attempt
 from .._guard import guarded
 from . import kernel
-from .pulse import Pulse, ThreadPulse
+from .pulse import NEVER, Pulse, ThreadPulse
 
-_NEVER = float("inf")
 _SAMPLE_EVERY, _SAMPLE_WHILE_LAGGING = 0.04, 0.01
 _JUST_SAMPLED = 0.001
 _CHUNK_FRAMING, _TLS_FRAMING = 6, 22
 
 
 class Observer:
-    is_shared: Callable[[], bool] | None = None
-    """For HTTP/2: says whether the connection has carried another stream alongside this one."""
-    is_dispatched = is_sent = False
-
-    _socket: Any = None
-    _widened = False
-    _sampled = 0.0
-
     def __init__(self, attempt: Attempt, pulse: Pulse) -> None:
         self._attempt, self._pulse = attempt, pulse
         self.began = attempt.dispatch
         """When the app began the read that is under way."""
         self.arrivals = Arrivals(attempt.dispatch)
-        self.next_sample = _NEVER
+        self.next_sample = NEVER
+        self.is_shared: Callable[[], bool] | None = None
+        """For HTTP/2: says whether the connection has carried another stream alongside this one."""
+        self.is_dispatched = self.is_sent = self._widened = False
+        self._socket: Any = None
+        self._sampled = 0.0
         pulse.watch(self)
         self._lost = pulse.lost(attempt.dispatch)
 
@@ -92,7 +88,7 @@ class Observer:
             self.arrivals.read(began, returned, 0.0, size, frame)
         else:
             self.arrivals.read(began, returned, self._proof(returned), size, frame)
-            self.next_sample = max(self.next_sample, self.arrivals.needs_no_sample_until())
+            self.next_sample = max(self.next_sample, self.arrivals.needs_no_sample_until(size))
         if returned >= pulse.early:
             pulse.beat_before(returned + (returned - began))
 
@@ -129,7 +125,7 @@ class Observer:
 
     @guarded
     def _sample(self, *, final: bool = False) -> None:
-        self.next_sample = _NEVER
+        self.next_sample = NEVER
         sample = kernel.sample(self._socket) if self._socket else None
         if sample is None:
             self._socket = None
@@ -146,7 +142,7 @@ class Observer:
     @guarded
     def stop(self) -> None:
         """The connection may be another call's from now on."""
-        self._socket, self.next_sample = None, _NEVER
+        self._socket, self.next_sample = None, NEVER
         self._pulse.release(self)
         if self._attempt.outcome is None:
             proven = self._pulse.proven if self._pulse.proven >= self.began > self.arrivals.returned else 0.0

@@ -5,24 +5,19 @@ to its reader. So a read that was pending through a whole beat had nothing to re
 There is one heartbeat per event loop and one for all threads, and each runs only while it has a call to watch.
 """
 
-import contextlib
-import contextvars
-import sys
 import time
-import weakref
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
-from .._guard import after_fork, guarded
+NEVER = float("inf")
+TURNS = 4
+PUNCTUAL = 0.006
 
 _QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
 _STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
-_PUNCTUAL, _UNEASY_FOR = 0.006, 1.0
+_UNEASY_FOR = 1.0
 _CROWD = 10  # So many calls share the cost of quick beats, and one short stall could cost them all their figures.
-_STOCK_LOOPS = ("asyncio.unix_events", "asyncio.windows_events")  # Others keep their queues elsewhere.
-_NEVER = float("inf")
-_TURNS = 4
 _JITTER = 0.016  # How late an idle process's timer can be, on Windows.
 _FADING = 0.8  # One quick beat among slow ones is luck.
 _SETTLING = 0.05
@@ -37,7 +32,7 @@ class Pulse:
     def __init__(self) -> None:
         self.proven = 0.0
         self.due: float | None = None
-        self.early = _NEVER
+        self.early = NEVER
         """From this time on, `beat_before` may bring the next beat forward."""
         self._lost = self._turns_took = self._planned = 0.0
         self._uneasy_until = perf_counter() + _UNEASY_FOR
@@ -86,7 +81,7 @@ class Pulse:
 
     def _beaten(self, began: float) -> None:
         now = perf_counter()
-        if self.due is not None and now - self.due > _PUNCTUAL:
+        if self.due is not None and now - self.due > PUNCTUAL:
             self._uneasy_until = now + _UNEASY_FOR
         self._lost, self.due = self.lost(now), None
         self._turns_took = max(now - began, self._turns_took * _FADING)
@@ -128,7 +123,7 @@ class ThreadPulse(Pulse):
                 # Sooner than the interpreter's switch interval, so nobody is contending for the GIL.
                 self._beaten(now - 0.001)
             elif any(reader.is_waiting_since(due) for reader in self._watched.copy()):
-                for _ in range(_TURNS):
+                for _ in range(TURNS):
                     time.sleep(0.0005)
                 self._beaten(now)
             else:
@@ -137,66 +132,3 @@ class ThreadPulse(Pulse):
         period = self._plan()
         self._resting = period is None
         return period
-
-
-class _AsyncioPulse(Pulse):
-    """Callbacks rather than a task, which the app would find in `all_tasks`."""
-
-    _timer: "weakref.ref[Any]"  # A strong reference would keep its loop from ever being collected.
-
-    def _wake(self) -> None:
-        if self.due is None and (period := self._plan()):
-            loop = sys.modules["asyncio"].get_running_loop()
-            timer = loop.call_later(period, self._turn, loop, context=contextvars.Context())
-            if type(timer).__weakrefoffset__:  # Some loops' timers allow no weak reference.
-                self._timer, self.early = weakref.ref(timer), self._planned + period / 2
-
-    def beat_before(self, next_frame: float) -> None:
-        if self.due is not None and next_frame > self.due and (timer := self._timer()):
-            loop = sys.modules["asyncio"]._get_running_loop()
-            if loop and _pulses.get(loop) is self:  # A response may be read away from the loop that sent for it.
-                timer.cancel()
-                self.early = _NEVER
-                loop.call_soon(self._turn, loop, context=contextvars.Context())
-
-    @guarded
-    def _turn(self, loop: Any, began: float = 0.0, left: int = _TURNS, was_idle: bool = False) -> None:
-        """Stops early once a whole turn has passed in which the loop polled its sockets and found nothing to do."""
-        began, self.early = began or perf_counter(), _NEVER
-        is_idle = type(loop).__module__ in _STOCK_LOOPS and not getattr(loop, "_ready", True)
-        if left and not (was_idle and is_idle):
-            loop.call_soon(self._turn, loop, began, left - 1, is_idle)
-        else:
-            self._beaten(began)
-            self._wake()
-
-
-class _TrioPulse(Pulse):
-    def _wake(self) -> None:
-        if self.due is None and (period := self._plan()):
-            sys.modules["trio"].lowlevel.spawn_system_task(self._run, period, name="tokenpace")
-
-    async def _run(self, period: float | None) -> None:
-        trio = sys.modules["trio"]
-        while period:
-            await trio.sleep(period)
-            began = perf_counter()
-            for _ in range(_TURNS):
-                await trio.sleep(0)
-            self._beaten(began)
-            period = self._plan()
-
-
-_pulses: weakref.WeakKeyDictionary[Any, Pulse] = weakref.WeakKeyDictionary()
-after_fork(_pulses.clear)
-
-
-def of_running_loop() -> Pulse:
-    if "trio" in sys.modules:
-        with contextlib.suppress(RuntimeError):
-            return _pulse(sys.modules["trio"].lowlevel.current_trio_token(), _TrioPulse)
-    return _pulse(sys.modules["asyncio"].get_running_loop(), _AsyncioPulse)
-
-
-def _pulse(loop: Any, kind: type[Pulse]) -> Pulse:
-    return _pulses.get(loop) or _pulses.setdefault(loop, kind())

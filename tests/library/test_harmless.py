@@ -9,6 +9,7 @@ import json
 import threading
 
 import pytest
+import wrapt
 from opentelemetry import context, trace
 from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, openai_client, post, sync_and_async
 from support.provider import Frame, Reply, chat, chunk, document, event, refusal
@@ -140,6 +141,39 @@ def test_httpx_shows_the_apps_own_request_and_still_calls_its_trace(provider, se
             client.send(request)
     assert raised.value.request is request
     assert [call.get("error.type") for call in seen.calls(2)] == [None, "ReadTimeout"]
+
+
+@pytest.mark.parametrize("name", ["httpx", "httpx2"])
+def test_a_transport_may_remove_the_trace_hook(provider, seen, name):
+    library = pytest.importorskip(name)
+
+    class Untraced(library.HTTPTransport):
+        def handle_request(self, request):
+            request.extensions.pop("trace", None)
+            return super().handle_request(request)
+
+    with library.Client(transport=Untraced(), timeout=0.1) as client:
+        request = client.build_request("POST", provider.play(chat(headers_at=1)).url + CHAT_PATH, json=CHAT)
+        with pytest.raises(library.ReadTimeout) as raised:
+            client.send(request)
+    assert raised.value.request is request and seen.call()["error.type"] == "ReadTimeout"
+
+
+@pytest.mark.parametrize("name", ["httpx", "httpx2"])
+@pytest.mark.parametrize("with_wrapt", [False, True])
+def test_a_patch_on_the_body_class_of_httpx_still_sees_the_chunks(provider, seen, monkeypatch, name, with_wrapt):
+    body_class, chunks = pytest.importorskip(name)._client.BoundSyncStream, []
+    original = body_class.__iter__
+
+    def spy(body):
+        for each in original(body):
+            chunks.append(each)
+            yield each
+
+    wrapper = wrapt.FunctionWrapper(original, lambda _, body, *__: spy(body)) if with_wrapt else spy
+    monkeypatch.setattr(body_class, "__iter__", wrapper)
+    got = post(name, provider.play(instant()).url + CHAT_PATH)
+    assert got and b"".join(chunks).startswith(got[:100]) and seen.call()["outcome"] == "ok"
 
 
 @pytest.mark.parametrize("name", ["httpx", "requests"])

@@ -81,3 +81,10 @@ def test_the_first_answer_after_reasoning_is_never_routine():
     for _ in range(3):
         decoder.feed(thinking(""))
     assert decoder.is_routine(thinking("")) and not decoder.is_routine(thinking("a"))
+
+
+def test_the_stencil_outlasts_a_frame_that_came_in_two_reads():
+    decoder = decoder_for()
+    for data in (frame(), frame(), frame()[:20], frame()[20:]):
+        decoder.feed(data)
+    assert decoder.is_routine(frame("other")) and not decoder.is_routine(frame(finish="stop"))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import AsyncGenerator, Iterator
 from time import perf_counter
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .._core.arrival import INSTANT
@@ -31,24 +32,30 @@ class _Body:
 
 class _SyncBody(_Body):
     def __iter__(self) -> Iterator[bytes]:
-        """Spells out `reading` and `read` for a frame that is at hand, as calling them would cost a third more."""
+        """Spells out `reading` and `read` for a frame that is at hand, as calling them would cost twice as much."""
         exchange = self._exchange
         observer, arrivals = exchange.observer, exchange.observer.arrivals
+        is_routine, began, next_sample = None, 0.0, 0.0
         try:
             exchange.reading()
-            for chunk in self._stream:
-                now, is_routine = perf_counter(), exchange.is_routine
+            for chunk in _beneath_relay(self._stream):
+                now = perf_counter()
                 try:
-                    if at_hand := is_routine and now - observer.began < INSTANT and is_routine(chunk):
-                        arrivals.at_hand(now, len(chunk))
-                except Exception as error:
-                    at_hand = False
-                    exchange.fault(error)
-                if at_hand or (chunk := exchange.read(chunk)) is not None:
+                    at_hand = is_routine and now - began < INSTANT and is_routine(chunk)
+                except Exception:
+                    at_hand = False  # `read` will meet the fault, and deal with it.
+                if at_hand:
+                    arrivals.returned = now
+                    arrivals.bytes += len(chunk)
+                    arrivals.reads += 1
                     yield chunk
-                observer.began = now = perf_counter()
-                if now >= observer.next_sample:
-                    exchange.reading()
+                    observer.began = began = perf_counter()
+                    if began < next_sample:
+                        continue
+                elif (chunk := exchange.read(chunk)) is not None:
+                    yield chunk
+                exchange.reading()
+                is_routine, began, next_sample = exchange.is_routine, observer.began, observer.next_sample
         except Exception as error:
             if held := exchange.closed(error):
                 yield held
@@ -62,6 +69,13 @@ class _SyncBody(_Body):
     def close(self) -> None:
         self._exchange.closed()
         self._stream.close()
+
+
+def _beneath_relay(stream: Any) -> Any:
+    """httpx wraps each body to time its `close`. While that wrapper only passes chunks on, ours takes its place."""
+    relay: Any = getattr(type(stream), "__iter__", None)
+    is_plain = type(relay) is FunctionType and relay.__code__.co_names == ("_stream",)
+    return stream._stream if is_plain and relay.__qualname__ == "BoundSyncStream.__iter__" else stream
 
 
 class _AsyncBody(_Body):

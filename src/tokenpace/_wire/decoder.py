@@ -50,6 +50,7 @@ class Decoder:
 
         self.is_routine: Callable[[bytes], bool] = _never
         """A quick test for frames like the last that were fed, which may miss some. Feeding these is optional."""
+        self._stencil: stencil.Stencil | None = None
         self._misses = 0
 
         self._coasting = False
@@ -62,12 +63,15 @@ class Decoder:
         """Takes the next bytes of the decompressed body."""
         if not self._has_nothing_notable(data):
             self.is_routine = _never
-            return self._advance(data, last=False)
+            status = self._advance(data, last=False)
+            if self._stencil and self._between_frames:  # Such as after a frame that came in two reads.
+                self.is_routine = self._stencil.fits
+            return status
         self.forward = None
         if self._misses % _RECUT_EVERY == 0 or self.is_routine is _never:
             free_text = self._format.free_text if self.reply.first_answer else None
-            found = free_text and stencil.cut(data, free_text)
-            self.is_routine = found.fits if found else self._has_nothing_notable
+            self._stencil = stencil.cut(data, free_text) if free_text else None
+            self.is_routine = self._stencil.fits if self._stencil else self._has_nothing_notable
         self._misses += 1
         return FRAME
 

@@ -1,5 +1,6 @@
 """A finished call's timeline in, its span attributes out. A figure that is in too much doubt is left out."""
 
+import bisect
 from typing import Any
 
 from . import catalog, names
@@ -10,6 +11,7 @@ from .timeline import Attempt, Timeline
 PREFILL_FROM = 16_000
 """Input tokens. Below this the wait for the first token is mostly queue and round trip."""
 SHORTEST_GENERATION = 0.2
+_SIZES, _SIZE_LIMITS = list(names.PROMPT_SIZES), list(names.PROMPT_SIZES.values())
 
 Attributes = dict[str, Any]
 
@@ -50,11 +52,13 @@ class _Stopwatch:
 
     def until(self, end: Bounds) -> float | None:
         attempt = self._attempt
-        cause = end.cause if end.doubt >= attempt.dispatch_doubt else "busy_process"
-        return self._checked(end.latest - attempt.dispatch, end.doubt + attempt.dispatch_doubt, cause)
+        earliest, latest, cause = end
+        doubt = latest - earliest
+        cause = cause if doubt >= attempt.dispatch_doubt else "busy_process"
+        return self._checked(latest - attempt.dispatch, doubt + attempt.dispatch_doubt, cause)
 
     def between(self, start: Bounds, end: Bounds) -> float | None:
-        worse = max(start, end, key=lambda bounds: bounds.doubt)
+        worse = start if start.doubt >= end.doubt else end
         return self._checked(end.latest - start.latest, worse.doubt, worse.cause)
 
     def _checked(self, value: float, doubt: float, cause: str) -> float | None:
@@ -90,7 +94,7 @@ def _completed(request: Request, attempt: Attempt, clock: _Stopwatch, ended: flo
         "no_usage": not reply.output_tokens,
         "multiple_choices": request.choices > 1,
     }
-    reason = found[names.WITHHELD] = next((reason for reason in names.WITHHELD_REASONS if applies[reason]), None)
+    reason = found[names.WITHHELD] = next(filter(applies.get, names.WITHHELD_REASONS), None)
     if reason is None and generation and end and reply.output_tokens:
         found[catalog.GENERATION_SPEED.name] = reply.output_tokens / generation
         if speed := _decode_speed(attempt, reply.output_tokens, end):
@@ -121,7 +125,7 @@ def _reported(reply: Reply) -> Attributes:
     """What the provider said, as opposed to what was timed."""
     size = cache = "unknown"
     if reply.input_tokens is not None:
-        size = next(name for name, limit in names.PROMPT_SIZES.items() if reply.input_tokens < limit)
+        size = _SIZES[bisect.bisect(_SIZE_LIMITS, reply.input_tokens)]
         if reply.cached_tokens is not None:
             cache = "hit" if reply.cached_tokens and 2 * reply.cached_tokens >= reply.input_tokens else "miss"
     return {

@@ -51,7 +51,8 @@ _VERTEX_ENDPOINT = "prediction.vertexai.goog"
 
 
 def provider(host: str, port: int, own_names: Mapping[str, str]) -> str:
-    return own_names.get(f"{host}:{port}") or own_names.get(host) or known(host, port) or address(host)
+    own = own_names and (own_names.get(f"{host}:{port}") or own_names.get(host))
+    return own or known(host, port) or address(host)
 
 
 def address(host: str) -> str:

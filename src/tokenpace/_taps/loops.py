@@ -1,9 +1,8 @@
 """The retry and redirect loops of SDKs. They are wrapped only to learn where a call starts and ends."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._guard import guarded
 from .scope import Scope
 from .target import find_route
 
@@ -18,21 +17,14 @@ def argument(args: Args, kwargs: Keywords, position: int, name: str) -> Any:
 def stainless(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
     """The base client that the openai, anthropic and groq SDKs are generated with."""
     with Scope() as scope:
-        scope.parsed_body = _parsed_body(args, kwargs)
+        scope.sdk_request = argument(args, kwargs, 1, "options")
         return wrapped(*args, **kwargs)
 
 
 async def stainless_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
     with Scope() as scope:
-        scope.parsed_body = _parsed_body(args, kwargs)
+        scope.sdk_request = argument(args, kwargs, 1, "options")
         return await wrapped(*args, **kwargs)
-
-
-@guarded
-def _parsed_body(args: Args, kwargs: Keywords) -> Mapping[str, Any] | None:
-    options = argument(args, kwargs, 1, "options")
-    body, extra = getattr(options, "json_data", None), getattr(options, "extra_json", None)
-    return {**body, **(extra or {})} if isinstance(body, dict) else None
 
 
 def botocore(wrapped: Callable[..., Any], endpoint: Any, args: Args, kwargs: Keywords) -> Any:

@@ -7,10 +7,9 @@ Nothing here imports OpenTelemetry, so an app that calls no LLM never loads it.
 """
 
 import contextvars
-from collections.abc import Mapping
 from time import perf_counter
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .exchange import Exchange
@@ -28,7 +27,7 @@ class Scope:
         """What a tap is sending right now. Taps beneath it add what they see and start no call of their own."""
         self.pool: object = None
         """The urllib3 pool that it is sent through, if that is the tap."""
-        self.parsed_body: Mapping[str, Any] | None = None
+        self.sdk_request: object = None
         """The request as the SDK had it before encoding, which saves parsing a long prompt."""
         self.open = True
         self._token: contextvars.Token[Scope | None] | None = None
@@ -44,7 +43,7 @@ class Scope:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if self._token:
             exchange, self.open = self.exchange, False
-            self.exchange = self.sending = self.parsed_body = None
+            self.exchange = self.sending = self.sdk_request = None
             if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
                 _current.reset(self._token)
             if exchange:

@@ -1,5 +1,6 @@
 """Recognises an LLM call: its path and its body must both say so."""
 
+import functools
 from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,16 +64,12 @@ def identify(
     serialize: Callable[[Any], str] = str,
 ) -> Target | None:
     """`body` is bytes, text, or a document that the client will `serialize`. `editable`: the tap can ask for usage."""
-    import opentelemetry.context as context
-
     options = _options.current
-    if not options or not isinstance(body, bytes | str | dict):
-        return None
-    if context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY) or context.get_value("suppress_instrumentation"):
+    if not options or not isinstance(body, (bytes, str, dict)):
         return None
     path = url.partition("?")[0]
-    request = route.describe(path, scope.parsed_body if scope.parsed_body and len(body) > _LONG_BODY else body)
-    if request is None:
+    request = route.describe(path, (len(body) > _LONG_BODY and _parsed_body(scope.sdk_request)) or body)
+    if request is None or _exchanges().is_suppressed():
         return None
     target = Target(options, route, request, host.lower().rstrip("."), port)
     if editable and request.may_ask_usage and usage.should_ask(options.request_usage, target.key, headers, mocked):
@@ -83,13 +80,25 @@ def identify(
     return target
 
 
+def _parsed_body(sdk_request: Any) -> Mapping[str, Any] | None:
+    body, extra = getattr(sdk_request, "json_data", None), getattr(sdk_request, "extra_json", None)
+    return {**body, **(extra or {})} if isinstance(body, dict) else None
+
+
 def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":
     """Starts an attempt: a further one of the scope's call, or the first of a new call."""
-    import tokenpace._taps.exchange as exchange
-
     previous, start = scope.exchange, scope.start
     if previous and not previous.is_retried_by(target):  # One of the client's event hooks makes a call of its own.
         previous.is_last(None)
         previous, start = None, perf_counter()
-    scope.exchange = exchange.Exchange(target, start, previous, asynchronous)
-    return scope.exchange
+    exchange: Exchange = _exchanges().Exchange(target, start, previous, asynchronous)
+    scope.exchange = exchange
+    return exchange
+
+
+@functools.cache
+def _exchanges() -> Any:
+    """Loads OpenTelemetry, so not before there is a call. An `import` at each call would cost a hundredth of it."""
+    from . import exchange
+
+    return exchange

@@ -41,7 +41,7 @@ def resolve(options: Options) -> tuple[trace.Tracer, metrics.Recorder | None]:
 @guarded
 def _tracer(options: Options) -> trace.Tracer | None:
     provider = options.tracer_provider or trace.get_tracer_provider()
-    if isinstance(provider, trace.ProxyTracerProvider):
+    if type(provider) is trace.ProxyTracerProvider:
         provider = _private(options, "traces")
         if provider is None:
             return None

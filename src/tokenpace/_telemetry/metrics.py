@@ -12,6 +12,9 @@ from .._version import VERSION
 from .dimensions import Dimensions, Series
 from .totals import totals_of
 
+_SOURCES = {key: (figure.name, figure.dimensions) for key, figure in catalog.HISTOGRAMS.items()}
+_PHASES = [figure.name for figure in catalog.PHASES.values()]
+
 
 class Recorder:
     def __init__(self, provider: MeterProvider) -> None:
@@ -27,12 +30,12 @@ class Recorder:
     def call_started(self, attributes: Mapping[str, Any], labels: Mapping[str, str]) -> Series:
         """Returns what to give to `call_ended`."""
         series = self._dimensions_in_flight.of_call(attributes, labels)
-        self._active.add(series, {"": 1})
+        self._active.add(series, [("", 1)])
         return series
 
     @guarded
     def call_ended(self, series: Series) -> None:
-        self._active.add(series, {"": -1})
+        self._active.add(series, [("", -1)])
 
     @guarded
     def record(
@@ -42,18 +45,19 @@ class Recorder:
         series = (self._dimensions.of_call if is_call else self._dimensions.of_session)(attributes, labels)
         common = dict(sorted(series))
         for key in histograms:
-            figure = catalog.HISTOGRAMS[key]
-            if (value := attributes.get(figure.name)) is not None:
-                dimensions = common.copy()
-                for name in figure.dimensions:
-                    dimensions[name] = attributes[name]
-                (self._histograms.get(key) or self._create(figure)).record(value, dimensions, exemplar)
+            name, extra = _SOURCES[key]
+            if name in attributes:
+                dimensions = common.copy() if extra else common
+                for dimension in extra:
+                    dimensions[dimension] = attributes[dimension]
+                (self._histograms.get(key) or self._create(key)).record(attributes[name], dimensions, exemplar)
         if is_call:
             self._count(attributes, common, exemplar)
             self._add_up(attributes, series)
 
-    def _create(self, figure: catalog.Figure) -> Histogram:
-        histogram = self._histograms[figure.key] = self._meter.create_histogram(
+    def _create(self, key: str) -> Histogram:
+        figure = catalog.HISTOGRAMS[key]
+        histogram = self._histograms[key] = self._meter.create_histogram(
             figure.name, figure.unit, figure.formula, explicit_bucket_boundaries_advisory=figure.buckets
         )
         return histogram
@@ -68,14 +72,14 @@ class Recorder:
 
     def _add_up(self, call: Mapping[str, Any], series: Series) -> None:
         cached, reasoning = call.get(names.CACHED_TOKENS, 0), call.get(names.REASONING_TOKENS, 0)
-        tokens = {
-            "input": max(call.get(names.INPUT_TOKENS, 0) - cached, 0),
-            "cached_input": cached,
-            "output": max(call.get(names.OUTPUT_TOKENS, 0) - reasoning, 0),
-            "reasoning": reasoning,
-        }
+        tokens = (
+            ("input", max(call.get(names.INPUT_TOKENS, 0) - cached, 0)),
+            ("cached_input", cached),
+            ("output", max(call.get(names.OUTPUT_TOKENS, 0) - reasoning, 0)),
+            ("reasoning", reasoning),
+        )
         self._tokens.add(series, tokens)
-        self._time.add(series, {phase: call.get(figure.name) for phase, figure in catalog.PHASES.items()})
+        self._time.add(series, zip(catalog.PHASES, map(call.get, _PHASES), strict=True))
 
 
 _recorders: dict[int, Recorder] = {}

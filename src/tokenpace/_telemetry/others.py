@@ -22,9 +22,13 @@ _UTIL_GENAI_MARK = "opentelemetry.genai.client.inference.context"
 @guarded
 def inside_foreign_call() -> bool:
     """Whether another instrumentation has a span open for this same call, and will put the token counts on it."""
-    if context.get_value(_UTIL_GENAI_MARK) or _called_through(_UNDECLARED):
+    if not sys.modules.keys().isdisjoint(_UNDECLARED) and _called_through(_UNDECLARED):
         return True
-    attributes = getattr(trace.get_current_span(), "attributes", None)
+    if not (current := context.get_current()):
+        return False
+    if current.get(_UTIL_GENAI_MARK):
+        return True
+    attributes = getattr(trace.get_current_span(current), "attributes", None)
     if not attributes:
         return False
     return (
@@ -35,8 +39,7 @@ def inside_foreign_call() -> bool:
 
 
 def _called_through(packages: tuple[str, ...]) -> bool:
-    loaded = tuple(f"{name}." for name in packages if name in sys.modules)
-    frame = inspect.currentframe() if loaded else None
-    while frame and not f"{frame.f_globals.get('__name__')}.".startswith(loaded):
+    prefixes, frame = tuple(f"{name}." for name in packages), inspect.currentframe()
+    while frame and not f"{frame.f_globals.get('__name__')}.".startswith(prefixes):
         frame = frame.f_back
     return frame is not None

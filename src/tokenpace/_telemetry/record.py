@@ -45,9 +45,11 @@ class Record:
         if self._call and self._recorder:
             self._active = self._recorder.call_started(self._attributes, self._labels)
 
-    def end(self, at: float, found: Mapping[str, Any], events: Iterable[tuple[str, float]] = ()) -> None:
+    def end(self, at: float, found: dict[str, Any], events: Iterable[tuple[str, float]] = ()) -> None:
         if not self.counted_elsewhere:
-            found = {**found, **{twin: found[name] for name, twin in names.STANDARD_USAGE.items() if name in found}}
+            for name, twin in names.STANDARD_USAGE.items():
+                if name in found:
+                    found[twin] = found[name]
         self._attributes.update(found)
         finished = Finished(self._attributes, self._labels, self._options.histograms, self.span, self._recorder)
         with finished:

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
@@ -19,10 +19,10 @@ class Total:
         self._split_by = split_by
         self._sums: dict[Series, dict[str, float]] = {}
 
-    def add(self, series: Series, parts: Mapping[str, float | None]) -> None:
+    def add(self, series: Series, parts: Iterable[tuple[str, float | None]]) -> None:
         with _lock:
             sums = self._sums.setdefault(series, {})
-            for part, amount in parts.items():
+            for part, amount in parts:
                 if amount:
                     sums[part] = sums.get(part, 0) + amount
 

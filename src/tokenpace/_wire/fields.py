@@ -16,7 +16,7 @@ _MAX_SECONDS = 10**6
 _MAX_NAME = 256
 
 _EMPTY: Json = {}
-_decode = json.JSONDecoder(strict=False).decode
+_decode = json.JSONDecoder(strict=False).raw_decode
 _CODE = re.compile(r"(?!.*\d{9})[\w.-]{1,64}", re.ASCII)
 _ACCOUNT = re.compile(
     r"arn:[\w-]*:[\w-]*:[\w-]*:[\w-]*:?(?:foundation-model/|inference-profile/)?"
@@ -28,10 +28,12 @@ def parse(document: bytes | bytearray | str) -> Json:
     """The JSON object in `document`; an empty one if there is none."""
     if not isinstance(document, str):
         document = document.decode("utf-8", "replace")
+    document = document.removeprefix("\ufeff").strip(" \t\r\n")
     try:
-        return mapping(_decode(document.removeprefix("\ufeff")))
+        value, end = _decode(document)
     except (ValueError, RecursionError):
         return _EMPTY
+    return value if end == len(document) and isinstance(value, dict) else _EMPTY
 
 
 def mapping(value: object) -> Json:
@@ -50,7 +52,7 @@ def is_list(value: object) -> bool:
 
 def is_conversation(value: object) -> bool:
     """Whether this is a list of messages for a model, and not, say, for an SMS gateway."""
-    return isinstance(value, (list, tuple)) and any("role" in mapping(item) for item in value[:1])
+    return isinstance(value, (list, tuple)) and len(value) > 0 and "role" in mapping(value[0])
 
 
 def text(value: object) -> str:

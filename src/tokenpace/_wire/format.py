@@ -1,7 +1,7 @@
 """What a module in `formats` has to say about its wire format."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tokenpace._core.reply import Request
@@ -46,4 +46,4 @@ class Format:
         return self.answering is None or self.answering.search(frame) or self.notable.search(frame)
 
     def request(self, path: str, body: bytes | str | Json) -> Request | None:
-        return self.describe(path, body if isinstance(body, Mapping) else parse(body))
+        return self.describe(path, parse(body) if isinstance(body, (bytes, str)) else body)

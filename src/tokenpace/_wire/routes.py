@@ -6,6 +6,7 @@ imported until a path has matched.
 
 from __future__ import annotations
 
+import functools
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -36,9 +37,14 @@ class Route:
 
     def decoder(self, request: Request, content_type: str, hide_usage: bool = False) -> Decoder:
         """A decoder for one 2xx reply."""
-        import tokenpace._wire.decoder as module
+        return _decoder_class()(self.format, request, content_type, hide_usage)
 
-        return module.Decoder(self.format, request, content_type, hide_usage)
+
+@functools.cache
+def _decoder_class() -> type[Decoder]:
+    from tokenpace._wire.decoder import Decoder
+
+    return Decoder
 
 
 # Prefixes vary from host to host, so only the end of a path counts. The first row that fits wins.

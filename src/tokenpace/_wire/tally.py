@@ -135,7 +135,7 @@ class Tally:
         reasons, index = self._reasons, count(choice) or 0
         if index in reasons or len(reasons) < _MAX_CHOICES:
             reasons[index] = code(reason) or OTHER
-            self.reply.finish_reasons = tuple(reasons[key] for key in sorted(reasons))
+            self.reply.finish_reasons = tuple(map(reasons.__getitem__, sorted(reasons)))
         self.reply.finished |= len(reasons) >= self.request.choices
         self.milestone = True
 

@@ -9,7 +9,6 @@ import json
 import threading
 
 import pytest
-import wrapt
 from opentelemetry import context, trace
 from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, openai_client, post, sync_and_async
 from support.provider import Frame, Reply, chat, chunk, document, event, refusal
@@ -157,23 +156,6 @@ def test_a_transport_may_remove_the_trace_hook(provider, seen, name):
         with pytest.raises(library.ReadTimeout) as raised:
             client.send(request)
     assert raised.value.request is request and seen.call()["error.type"] == "ReadTimeout"
-
-
-@pytest.mark.parametrize("name", ["httpx", "httpx2"])
-@pytest.mark.parametrize("with_wrapt", [False, True])
-def test_a_patch_on_the_body_class_of_httpx_still_sees_the_chunks(provider, seen, monkeypatch, name, with_wrapt):
-    body_class, chunks = pytest.importorskip(name)._client.BoundSyncStream, []
-    original = body_class.__iter__
-
-    def spy(body):
-        for each in original(body):
-            chunks.append(each)
-            yield each
-
-    wrapper = wrapt.FunctionWrapper(original, lambda _, body, *__: spy(body)) if with_wrapt else spy
-    monkeypatch.setattr(body_class, "__iter__", wrapper)
-    got = post(name, provider.play(instant()).url + CHAT_PATH)
-    assert got and b"".join(chunks).startswith(got[:100]) and seen.call()["outcome"] == "ok"
 
 
 @pytest.mark.parametrize("name", ["httpx", "requests"])

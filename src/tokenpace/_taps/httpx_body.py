@@ -3,7 +3,6 @@
 import functools
 from collections.abc import AsyncGenerator, Iterator
 from time import perf_counter
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .._core.arrival import INSTANT
@@ -38,7 +37,7 @@ class _SyncBody(_Body):
         is_routine, began, next_sample = None, 0.0, 0.0
         try:
             exchange.reading()
-            for chunk in _beneath_relay(self._stream):
+            for chunk in self._stream:
                 now = perf_counter()
                 try:
                     at_hand = is_routine and now - began < INSTANT and is_routine(chunk)
@@ -69,13 +68,6 @@ class _SyncBody(_Body):
     def close(self) -> None:
         self._exchange.closed()
         self._stream.close()
-
-
-def _beneath_relay(stream: Any) -> Any:
-    """httpx wraps each body to time its `close`. While that wrapper only passes chunks on, ours takes its place."""
-    relay: Any = getattr(type(stream), "__iter__", None)
-    is_plain = type(relay) is FunctionType and relay.__code__.co_names == ("_stream",)
-    return stream._stream if is_plain and relay.__qualname__ == "BoundSyncStream.__iter__" else stream
 
 
 class _AsyncBody(_Body):

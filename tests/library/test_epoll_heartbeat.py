@@ -92,6 +92,30 @@ def test_the_apps_timers_fire_while_our_clock_is_frozen(monkeypatch):
     asyncio.run(app())
 
 
+def test_beats_go_on_when_a_frozen_clock_thaws(monkeypatch):
+    async def app():
+        with monkeypatch.context() as frozen:
+            frozen.setattr(pulse, "perf_counter", time.time)
+            heart, _ = watched()
+        await nothing_queued_for(0.2)
+        assert 0 < heart.proven < time.perf_counter()
+
+    asyncio.run(app())
+
+
+def test_a_busy_spell_is_forgotten_while_the_loop_dozes():
+    async def app():
+        heart, _ = watched()
+        for _ in range(8):
+            time.sleep(0.03)
+            await asyncio.sleep(0)
+        busy = heart.sluggishness()
+        await nothing_queued_for(0.8)
+        assert heart.sluggishness() < busy / 5
+
+    asyncio.run(app())
+
+
 def test_what_a_signal_handler_raises_reaches_the_app():
     def interrupt(*_):
         raise TimeoutError
@@ -124,6 +148,10 @@ def test_someone_elses_stand_in_is_left_in_place(theirs_first):
             heart.release(READER)
             await asyncio.sleep(0.1)
             assert selector.select is theirs
+        for _ in range(50):
+            watched()[0].release(READER)
+            await asyncio.sleep(0)
+        assert len(asyncio.get_running_loop()._scheduled) <= 2  # A beat, and the `wait_for` round this.
 
     asyncio.run(asyncio.wait_for(app(), 10))
 

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from .._guard import after_fork, guarded
-from .pulse import NEVER, PUNCTUAL, TURNS, Pulse
+from .pulse import FADING, NEVER, PUNCTUAL, TURNS, Pulse
 
 _STOCK_LOOPS = ("asyncio.unix_events", "asyncio.windows_events")  # Others keep their queues elsewhere.
 _LONGEST_DOZE = 1.0  # Then the period is chosen anew.
@@ -57,7 +57,7 @@ class _EpollPulse(_AsyncioPulse):
     def __init__(self) -> None:
         super().__init__()
         self._began, self._turns = 0.0, 0  # Of the beat that is under way.
-        self._period = 0.0
+        self._period, self._stands_in = 0.0, False
         self._soon = 0.0  # From this time on, a loop that is about to fall idle beats first, and so saves a waking.
 
     def _wake(self) -> None:
@@ -67,12 +67,14 @@ class _EpollPulse(_AsyncioPulse):
         if "select" in vars(selector):  # Someone else stands in for it, such as a test's virtual clock.
             super()._wake()
         elif self._plan_beat():
-            selector.select = functools.partial(self._select, selector)
+            selector.select, self._stands_in = functools.partial(self._select, selector), True
 
     def _select(self, selector: Any, timeout: float | None = None) -> Any:
         """Stands in for `selector.select`. Its waits are not guarded, as the app's signal handlers raise in them."""
         now, due = perf_counter(), self.due or 0.0
-        if now >= self._soon or not self._watched:
+        if not (self._planned <= now < self._soon and self._watched):  # The app's tests may set our clock back.
+            if not self._stands_in:  # Someone has wrapped this method, so it could not be taken off.
+                return type(selector).select(selector, timeout)
             epoll = selector._selector  # It is level-triggered, so a look takes nothing away.
             if not (self._watched and self._beat(now, is_idle=timeout != 0 and not epoll.poll(0))):
                 self._step_aside(selector)
@@ -80,7 +82,7 @@ class _EpollPulse(_AsyncioPulse):
             if now >= due and not self._turns:  # Nothing but the beat has woken the loop.
                 self._doze(epoll, now, _LONGEST_DOZE if timeout is None else min(timeout, _LONGEST_DOZE))
                 timeout = 0
-        wait = (self.due or 0.0) - now
+        wait = min((self.due or 0.0) - now, self._period)
         return type(selector).select(selector, wait if timeout is None or wait < timeout else timeout)
 
     @guarded
@@ -108,9 +110,10 @@ class _EpollPulse(_AsyncioPulse):
                 return
             self.proven, self._planned, self._soon = due, now, now + period / 2
             self.due = due = now + period
+            self._turns_took *= FADING
 
     def _step_aside(self, selector: Any) -> None:
-        self.due, self._turns_took, self._soon = None, 0.0, 0.0
+        self.due, self._turns_took, self._soon, self._stands_in = None, 0.0, 0.0, False
         if getattr(vars(selector).get("select"), "func", None) == self._select:
             del selector.select
 

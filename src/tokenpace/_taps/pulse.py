@@ -13,13 +13,13 @@ from typing import Protocol
 NEVER = float("inf")
 TURNS = 4
 PUNCTUAL = 0.006
+FADING = 0.8  # One quick beat among slow ones is luck.
 
 _QUICK = 0.02  # While a request is being sent, the kernel is of no help, or the process has lately been held up.
 _STEADY = 0.04  # Enough for a process that is on time. Waking an idle one is most of what a beat costs.
 _UNEASY_FOR = 1.0
 _CROWD = 10  # So many calls share the cost of quick beats, and one short stall could cost them all their figures.
 _JITTER = 0.016  # How late an idle process's timer can be, on Windows.
-_FADING = 0.8  # One quick beat among slow ones is luck.
 _SETTLING = 0.05
 _SENDING = 4  # Connecting and sending a request takes about this many times the turns of a beat.
 
@@ -84,7 +84,7 @@ class Pulse:
         if self.due is not None and now - self.due > PUNCTUAL:
             self._uneasy_until = now + _UNEASY_FOR
         self._lost, self.due = self.lost(now), None
-        self._turns_took = max(now - began, self._turns_took * _FADING)
+        self._turns_took = max(now - began, self._turns_took * FADING)
         self._prove(began)
 
     def _prove(self, began: float) -> None:

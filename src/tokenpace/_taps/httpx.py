@@ -9,7 +9,7 @@ from .._guard import guarded
 from .._wire.routes import Route
 from .httpx_body import stream_class
 from .loops import Args, Keywords, argument
-from .scope import Scope, is_open
+from .scope import Scope, standing
 from .target import Target, begin, find_route, identify
 
 _CONNECTING = ("connect_tcp.started", "connect_unix_socket.started")
@@ -20,14 +20,14 @@ _NOTED = (*_CONNECTING, *_SENDING, *_SENT)
 
 def send(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
     """Redirects and authentication round trips happen in here, and belong to one call."""
-    if is_open() or not _route(argument(args, kwargs, 0, "request")):
+    if standing() or not _route(argument(args, kwargs, 0, "request")):
         return wrapped(*args, **kwargs)
     with Scope():
         return wrapped(*args, **kwargs)
 
 
 async def send_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
-    if is_open() or not _route(argument(args, kwargs, 0, "request")):
+    if standing() or not _route(argument(args, kwargs, 0, "request")):
         return await wrapped(*args, **kwargs)
     with Scope():
         return await wrapped(*args, **kwargs)
@@ -145,7 +145,8 @@ class _Trip:
             exchange.observer.is_shared = _sharing_check(response)
         elif network := response.extensions.get("network_stream"):
             exchange.observer.use_socket(_socket(network), encrypted=self._original.url.scheme == "https")
-        loaded = vars(response).get("_content")  # Mock transports hand over a body that is already read and decoded.
+        # Mock transports hand over a body that is already read and decoded. `vars` would slow httpx's loop over chunks.
+        loaded = getattr(response, "_content", None)
         encoding = headers.get("content-encoding", "") if loaded is None else ""
         if not exchange.responded(response.status_code, headers.get("content-type", ""), encoding):
             return exchange.wants_original(response.status_code)

@@ -33,9 +33,7 @@ class Scope:
         self._token: contextvars.Token[Scope | None] | None = None
 
     def __enter__(self) -> "Scope":
-        outer = _current.get()
-        # A task that was started inside a scope keeps seeing it, hence the check that it is open.
-        if outer and outer.open and not outer.sending:
+        if outer := standing():
             return outer
         self._token = _current.set(self)
         return self
@@ -50,10 +48,11 @@ class Scope:
                 exchange.is_last(error)
 
 
-def is_open() -> bool:
-    """Whether a further scope would only join one that stands."""
+def standing() -> Scope | None:
+    """The scope that a further one would only join."""
     scope = _current.get()
-    return scope is not None and scope.open and not scope.sending
+    # A task that was started inside a scope keeps seeing it, hence the check that it is open.
+    return scope if scope and scope.open and not scope.sending else None
 
 
 def sending() -> Scope | None:

@@ -110,7 +110,7 @@ class Exchange:
                     observer.read(returned, len(chunk), True)
                 return chunk
         except Exception as error:
-            self.fault(error)
+            self._fault(error)
         decoder, data, self.is_routine = self._decoder, chunk, None
         try:
             if self._inflate:
@@ -134,10 +134,10 @@ class Exchange:
             if signal == FRAME and not (self._careful or self._inflate):
                 self.is_routine = decoder.is_routine
         except Exception as error:
-            self.fault(error)
+            self._fault(error)
         return chunk if decoder.forward is None else decoder.forward or None
 
-    def fault(self, error: Exception) -> None:
+    def _fault(self, error: Exception) -> None:
         """The times are now in doubt, but the decoder must go on hiding the usage frame."""
         if self._decoder:
             self._decoder.fault = error

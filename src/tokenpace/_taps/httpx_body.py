@@ -31,7 +31,7 @@ class _Body:
 
 class _SyncBody(_Body):
     def __iter__(self) -> Iterator[bytes]:
-        """Spells out `reading` and `read` for a frame that is at hand, as calling them would cost twice as much."""
+        """Spells out `reading` and `read` for a frame that is at hand, to save the cost of calling them."""
         exchange = self._exchange
         observer, arrivals = exchange.observer, exchange.observer.arrivals
         is_routine, began, next_sample = None, 0.0, 0.0

@@ -98,7 +98,7 @@ def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":
 
 @functools.cache
 def _exchanges() -> Any:
-    """Loads OpenTelemetry, so not before there is a call. An `import` at each call would cost a hundredth of it."""
+    """Loads OpenTelemetry, so not before there is a call. The cache is quicker than an `import` at each."""
     from . import exchange
 
     return exchange

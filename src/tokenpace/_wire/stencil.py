@@ -2,7 +2,7 @@
 
 import re
 
-# All that can neither end a string nor a line. `lstrip` looks through it from the front, so the likeliest come first.
+# What a hole may hold: no quote, no control character. `lstrip` searches from the front, so the likeliest come first.
 _TEXT = b" etaoinsrhldcu" + bytes(byte for byte in range(32, 256) if byte != ord('"'))
 
 

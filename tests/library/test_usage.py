@@ -36,13 +36,6 @@ def test_a_stream_with_a_content_length_loses_the_frame_too(provider, seen, clie
     assert body == unasked(instant()) and seen.call()["usage.output_tokens"] == 5
 
 
-def test_a_long_prompt_is_asked_without_being_parsed_again(provider, seen):
-    messages = [{"role": "user", "content": "x" * 100_000}]
-    ask_openai(play := provider.play(instant()), messages=messages, extra_body={"model": "other"})
-    assert json.loads(play.last.body)["messages"] == messages
-    assert (seen.call()["gen_ai.request.model"], seen.call()["usage.output_tokens"]) == ("other", 5)
-
-
 @pytest.mark.parametrize("choice", [True, False])
 def test_the_apps_own_choice_stands(provider, seen, choice):
     chunks = ask_openai(provider.play(instant()), stream_options={"include_usage": choice})

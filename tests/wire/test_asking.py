@@ -26,6 +26,11 @@ def test_the_option_joins_the_apps_other_options(options):
     assert json.loads(changed) == {"a": "é", "stream_options": {**(options or {}), "include_usage": True}}
 
 
+def test_a_choice_that_the_encoder_has_added_stands():
+    made_from = {"prompt": "x" * 100_000}
+    assert with_usage(json.dumps(made_from | {"stream_options": {"include_usage": False}}).encode(), made_from) is None
+
+
 @pytest.mark.parametrize(
     "body",
     [

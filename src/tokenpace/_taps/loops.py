@@ -1,9 +1,9 @@
-"""The retry and redirect loops of SDKs. They are wrapped only to learn where a call starts and ends."""
+"""The retry and redirect loops of SDKs. They are wrapped to learn where a call starts and ends, and what it sends."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .scope import Scope
+from .scope import Scope, standing
 from .target import find_route
 
 Args = tuple[Any, ...]
@@ -16,15 +16,20 @@ def argument(args: Args, kwargs: Keywords, position: int, name: str) -> Any:
 
 def stainless(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
     """The base client that the openai, anthropic and groq SDKs are generated with."""
-    with Scope() as scope:
-        scope.sdk_request = argument(args, kwargs, 1, "options")
+    with Scope():
         return wrapped(*args, **kwargs)
 
 
 async def stainless_async(wrapped: Callable[..., Awaitable[Any]], client: Any, args: Args, kwargs: Keywords) -> Any:
-    with Scope() as scope:
-        scope.sdk_request = argument(args, kwargs, 1, "options")
+    with Scope():
         return await wrapped(*args, **kwargs)
+
+
+def stainless_build(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
+    request = wrapped(*args, **kwargs)
+    if scope := standing():
+        scope.encoded = getattr(request, "_content", None), argument(args, kwargs, 0, "options")
+    return request
 
 
 def botocore(wrapped: Callable[..., Any], endpoint: Any, args: Args, kwargs: Keywords) -> Any:

@@ -22,10 +22,11 @@ _HTTPX = (
     Patch("AsyncClient", "send", "httpx.send_async"),
     Patch("AsyncClient", "_send_single_request", "httpx.send_one_async"),
 )
-_STAINLESS = (
+_STAINLESS_LOOPS = (
     Patch("SyncAPIClient", "request", "loops.stainless"),
     Patch("AsyncAPIClient", "request", "loops.stainless_async"),
 )
+_STAINLESS = (*_STAINLESS_LOOPS, Patch("BaseClient", "_build_request", "loops.stainless_build"))
 PATCHES = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
@@ -118,7 +119,7 @@ def _patch(name: str) -> None:
         module, function = patch.wrapper.split(".")
         wrapper = getattr(importlib.import_module(f"{__package__}.{module}"), function)
         _wrap(owner, patch.method, wrapper)
-        if patch in _STAINLESS:  # OpenInference copies the method to a subclass, where ours would be passed by.
+        if patch in _STAINLESS_LOOPS:  # OpenInference copies the method to a subclass, where ours would be passed by.
             for child in owner.__subclasses__():
                 if patch.method in vars(child):
                     _wrap(child, patch.method, wrapper)

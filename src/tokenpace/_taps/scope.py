@@ -27,8 +27,8 @@ class Scope:
         """What a tap is sending right now. Taps beneath it add what they see and start no call of their own."""
         self.pool: object = None
         """The urllib3 pool that it is sent through, if that is the tap."""
-        self.sdk_request: object = None
-        """The request as the SDK had it before encoding, which saves parsing a long prompt."""
+        self.encoded: tuple[object, object] | None = None
+        """The body that an SDK last made, and its request before encoding, which saves parsing a long prompt."""
         self.open = True
         self._token: contextvars.Token[Scope | None] | None = None
 
@@ -41,7 +41,7 @@ class Scope:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if self._token:
             exchange, self.open = self.exchange, False
-            self.exchange = self.sending = self.sdk_request = None
+            self.exchange = self.sending = self.encoded = None
             if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
                 _current.reset(self._token)
             if exchange:

@@ -67,8 +67,8 @@ def identify(
     options = _options.current
     if not options or not isinstance(body, (bytes, str, dict)):
         return None
-    path = url.partition("?")[0]
-    request = route.describe(path, (len(body) > _LONG_BODY and _parsed_body(scope.sdk_request)) or body)
+    parsed = _before_encoding(scope, body) if len(body) > _LONG_BODY else None
+    request = route.describe(url.partition("?")[0], parsed or body)
     if request is None or _exchanges().is_suppressed():
         return None
     target = Target(options, route, request, host.lower().rstrip("."), port)
@@ -76,13 +76,16 @@ def identify(
         from .._wire.asking import with_usage
 
         body = serialize(body) if isinstance(body, dict) else body
-        return target._replace(changed_body=with_usage(body.encode() if isinstance(body, str) else body))
+        return target._replace(changed_body=with_usage(body.encode() if isinstance(body, str) else body, parsed))
     return target
 
 
-def _parsed_body(sdk_request: Any) -> Mapping[str, Any] | None:
-    body, extra = getattr(sdk_request, "json_data", None), getattr(sdk_request, "extra_json", None)
-    return {**body, **(extra or {})} if isinstance(body, dict) else None
+def _before_encoding(scope: Scope, body: object) -> Mapping[str, Any] | None:
+    """None unless an SDK made this very body: the client's hooks can replace it, or send requests of their own."""
+    if not scope.encoded or scope.encoded[0] is not body:
+        return None
+    document, extra = (getattr(scope.encoded[1], name, None) for name in ("json_data", "extra_json"))
+    return {**document, **(extra or {})} if isinstance(document, dict) else None
 
 
 def begin(scope: Scope, target: Target, *, asynchronous: bool) -> "Exchange":

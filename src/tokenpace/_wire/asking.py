@@ -2,12 +2,19 @@
 
 import json
 
+from tokenpace._wire.fields import Json
+
 _OPTION = b'"stream_options":{"include_usage":true}'
+_END = 4096
 
 
-def with_usage(body: bytes) -> bytes | None:
-    """A copy of `body` that asks for usage; None if it is no JSON object or the app has made its own choice."""
-    if body.rfind(b"stream_options") < 0:
+def with_usage(body: bytes, made_from: Json | None = None) -> bytes | None:
+    """A copy of `body` that asks for usage; None if it is no JSON object or the app has made its own choice.
+
+    `made_from` saves searching a long prompt. The end is still searched, where a custom encoder would add a field.
+    """
+    start = -_END if made_from and "stream_options" not in made_from else 0
+    if body.rfind(b"stream_options", start) < 0:
         return _appended(body)
     try:
         request = json.loads(body.decode())

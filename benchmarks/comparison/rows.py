@@ -52,17 +52,17 @@ ROWS = (
     Row("long", "1,000-frame call", "cpu", Workload(Script(1000)), 120),
     Row("short", "20-frame call", "cpu", _SHORT, 120),
     Row("short-otlp", "20-frame call, span encoded as OTLP", "cpu", _SHORT._replace(encodes=True), 20),
-    Row("short-unasked", "20-frame call, usage not asked for", "cpu", _SHORT._replace(asks_usage=False), 20),
+    Row("short-unasked", "20-frame call, usage not asked for", "cpu", _SHORT._replace(asks_usage=False), 120),
     Row("paced-long", "1,000 frames, paced, async", "cpu", _paced(1000, streams=1), 6),
     Row("paced-long-8", "1,000 frames, paced, async, 8 at once", "cpu", _paced(1000, streams=8), 4),
     Row("paced-short", "20 frames, paced, async", "cpu", _paced(20, streams=1), 60),
     Row("paced-short-8", "20 frames, paced, async, 8 at once", "cpu", _paced(20, streams=8), 30),
     Row("paced-short-sync", "20 frames, paced, sync", "cpu", _paced(20), 14),
     Row("other", "Request that is no LLM call", "cpu", Workload(None, calls=25), 60),
-    Row("prompt", "1 MB prompt", "cpu", _PROMPT, 24),
-    Row("prompt-unasked", "1 MB prompt, usage not asked for", "cpu", _PROMPT._replace(asks_usage=False), 48, _ALONE),
+    Row("prompt", "1 MB prompt", "cpu", _PROMPT, 120),
+    Row("prompt-unasked", "1 MB prompt, usage not asked for", "cpu", _PROMPT._replace(asks_usage=False), 240, _ALONE),
     Row("prompt-x10", "10 MB prompt", "cpu", _PROMPT._replace(prompt=10 * 2**20, calls=1), 24, _ALONE),
-    Row("long-x10", "10,000-frame call", "cpu", Workload(Script(10_000)), 16, _ALONE),
+    Row("long-x10", "10,000-frame call", "cpu", Workload(Script(10_000)), 40, _ALONE),
     Row("memory", "Memory, 1,000 frames", "memory", Workload(Script(1000)), 1),
     Row("memory-x100", "Memory, 100,000 frames", "memory", Workload(Script(100_000)), 1),
     Row("import", "Import and `instrument()`", "switching_on", None, 4),
@@ -79,6 +79,17 @@ ROWS = (
         _INSTRUMENTED,
     ),
 )
+_SET_AGAINST_EACH_OTHER = {"long", "long-x10", "short", "short-unasked", "prompt", "prompt-unasked"}
+
+
+def schedule(rows: list[Row], sitting: int, sittings: int) -> list[tuple[Row, int]]:
+    """One sitting's rounds in order. Rows that a target compares take turns, so that they meet the same noise."""
+    rounds = [
+        (row, number)
+        for row in rows
+        for number in range(row.rounds * sitting // sittings, row.rounds * (sitting + 1) // sittings)
+    ]
+    return sorted(rounds, key=lambda each: each[1] / each[0].rounds if each[0].key in _SET_AGAINST_EACH_OTHER else 1)
 
 
 def measure(row: Row, number: int, crew: Crew, server: Server) -> Round:

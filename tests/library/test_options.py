@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from unittest import mock
 
 import pytest
 from support.apps import CHAT, CHAT_PATH, openai_client, post
@@ -125,6 +126,29 @@ def test_nothing_is_patched_twice_and_all_is_put_back(provider, backend):
     tokenpace.uninstrument()
     list(api.chat.completions.create(**CHAT))
     assert vars(owner)["request"] is original and backend.total("calls") == 1
+
+
+def opaque_patch():
+    """Like vcrpy's, it has no `__wrapped__` to show what it calls."""
+    client = pytest.importorskip("httpx").Client
+    found = client._send_single_request
+    return mock.patch.object(client, "_send_single_request", lambda self, request: found(self, request))
+
+
+def test_a_tap_that_an_opaque_patch_undid_comes_back(provider, backend):
+    with opaque_patch():
+        backend.instrument()
+    backend.instrument()
+    post("httpx", provider.play(chat(0, 0)).url + CHAT_PATH)
+    assert backend.total("calls") == 1
+
+
+def test_a_tap_beneath_an_opaque_patch_is_not_doubled(provider, backend):
+    backend.instrument()
+    with opaque_patch():
+        backend.instrument()
+        post("httpx", provider.play(chat(0, 0)).url + CHAT_PATH)
+    assert backend.total("calls") == 1
 
 
 def test_the_instrumentor_ignores_the_loaders_own_keywords(backend):

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from .. import _options
@@ -129,8 +130,8 @@ def _wrap(owner: type, method: str, wrapper: Callable[..., Any]) -> None:
     import wrapt
 
     own: Any = vars(owner).get(method)
-    # One class can have two names, as httpx2 can stand in for httpx. And a mock that ends puts back what it found.
-    if (applied := _applied.get((owner, method))) and not any(own is inner for inner in _beneath(applied[1])):
+    # One class can have two names, as httpx2 can stand in for httpx.
+    if (applied := _applied.get((owner, method))) and not _was_undone(owner, own, applied[1]):
         return
     # An OpenTelemetry instrumentor that is switched off strips the outermost wrapper, so ours goes beneath theirs.
     outer = None
@@ -141,6 +142,20 @@ def _wrap(owner: type, method: str, wrapper: Callable[..., Any]) -> None:
     else:
         ours = outer.__wrapped__ = wrapt.FunctionWrapper(own, wrapper)
     _applied[owner, method] = own, ours
+
+
+def _was_undone(owner: type, own: Any, ours: Any) -> bool:
+    """A mock that ends puts back what it found, and need not have shown what that was.
+
+    Anything else that stands in our wrapper's place may be calling it.
+    """
+    if type(own) is FunctionType and _package(own.__globals__.get("__name__", "")) == _package(owner.__module__):
+        return True
+    return any(own is inner for inner in _beneath(ours))
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def _beneath(function: Any) -> Iterator[Any]:

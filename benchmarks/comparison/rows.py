@@ -79,6 +79,7 @@ ROWS = (
         _INSTRUMENTED,
     ),
 )
+# Not the 10 MB prompt: only one contender runs it, and blocks of that size could change how its malloc behaves.
 _SET_AGAINST_EACH_OTHER = {"long", "long-x10", "short", "short-unasked", "prompt", "prompt-unasked"}
 
 

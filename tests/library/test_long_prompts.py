@@ -16,7 +16,7 @@ def instant():
     return chat(first=0, lasting=0, tokens=5)
 
 
-def ask(play, hook):
+def ask_with_hook(play, hook):
     http_client = pytest.importorskip("openai").DefaultHttpxClient(event_hooks={"request": [hook]})
     with openai_client(play, http_client=http_client) as api:
         return list(api.chat.completions.create(**LONG))
@@ -53,7 +53,7 @@ def test_a_guardrail_in_a_hook_is_not_mistaken_for_the_call_that_it_checks(provi
         else:
             post(through, guard.url + CHAT_PATH, GUARD)
 
-    ask(provider.play(instant()), check)
+    ask_with_hook(provider.play(instant()), check)
     assert described(seen.calls(2)) == [("guard", False), ("tiny", True)]
     assert json.loads(guard.last.body) == GUARD
 
@@ -63,11 +63,11 @@ def test_a_body_that_a_hook_has_replaced_is_read_as_it_is_sent(provider, seen):
         body = json.dumps({"stream_options": {"include_usage": True}} | LONG | {"model": "cheaper"}).encode()
         request.stream, request.headers["content-length"] = type(request.stream)(body), str(len(body))
 
-    chunks = ask(provider.play(instant()), reroute)
+    chunks = ask_with_hook(provider.play(instant()), reroute)
     assert chunks[-1].usage and described(seen.calls(1)) == [("cheaper", True)]
 
 
 def test_a_retry_is_described_as_the_first_attempt_was(provider, seen, monkeypatch):
     monkeypatch.delattr(format, "parse")
-    ask(provider.play(refusal(429), instant()), lambda request: None)
+    ask_with_hook(provider.play(refusal(429), instant()), lambda request: None)
     assert (seen.call()["attempts"], seen.call()["gen_ai.request.model"]) == (2, "tiny")

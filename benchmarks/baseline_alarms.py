@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tokenpace._cli.report import baseline
-from tokenpace._cli.report.groups import dimension
-from tokenpace._cli.report.lines import CALL_NUMBERS
-from tokenpace._cli.report.log import Rows
-from tokenpace._cli.report.summary import Summary
+from tokenpace._cli.analysis import baseline
+from tokenpace._cli.analysis.groups import dimension
+from tokenpace._cli.analysis.lines import CALL_NUMBERS
+from tokenpace._cli.analysis.log import Rows
+from tokenpace._cli.analysis.summary import Summary
 from tokenpace._core import catalog, names
 
 TRIALS = 1000

@@ -12,8 +12,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 from report_scale import write_log
 
-from tokenpace._cli.server import PageServer
-from tokenpace._cli.viewer.live import Live
+from tokenpace._cli.live.server import PageServer
+from tokenpace._cli.page.viewer.live import Live
 
 CALLS = 100_000
 LIMITS = {"opens": 3, "has its plots too": math.inf, "filters": 1, "shows a new call": 2}

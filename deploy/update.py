@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from tokenpace._cli import stack
-from tokenpace._cli.alerts.command import add_rule_arguments, rules_from
+from tokenpace._cli.monitoring import stack
+from tokenpace._cli.monitoring.alerts.command import add_rule_arguments, rules_from
 
 DEPLOY = Path(__file__).parent
 

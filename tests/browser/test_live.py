@@ -7,7 +7,7 @@ from support.call_logs import stream, write
 from support.commands import TOKENPACE, eventually, interrupt, running, saved, watching
 from support.pages import reading, send
 
-from tokenpace._cli.demo.simulator import Simulator
+from tokenpace._cli.live.demo.simulator import Simulator
 
 AGENT = """
 import sys, time, httpx, tokenpace

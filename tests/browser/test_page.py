@@ -7,7 +7,7 @@ import pytest
 from support.call_logs import START, call, document, failure, report, session, stream, write
 from support.pages import address, reading
 
-from tokenpace._cli.percentiles import POINTS
+from tokenpace._cli.analysis.percentiles import POINTS
 from tokenpace._cli.wording import NONE, amount
 from tokenpace._core import catalog, names
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from support.grafana import ROOT
 
-from tokenpace._cli.limits import PRESETS
+from tokenpace._cli.analysis.limits import PRESETS
 from tokenpace._cli.main import main
 
 

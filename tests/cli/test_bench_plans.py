@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tokenpace._cli.analysis.limits import Limits
 from tokenpace._cli.bench import apis, planfile, promptfile, settings
 from tokenpace._cli.bench.plan import ALONE, Load, Prompt
 from tokenpace._cli.errors import UsageError
-from tokenpace._cli.limits import Limits
 from tokenpace._cli.main import main
 
 FORMAT_1 = Path(__file__).parent / "plans" / "format-1" / "plan.toml"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tokenpace._cli import capacity
+from tokenpace._cli.analysis import capacity
 
 
 def calls(starts, seconds=2.0, tokens=100.0, ok=True):

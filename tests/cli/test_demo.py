@@ -5,8 +5,8 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from support.commands import TOKENPACE, eventually, finish, interrupt, running, saved, watching
 
-from tokenpace._cli import receiver, server
-from tokenpace._cli.demo import scenes
+from tokenpace._cli.live import receiver, server
+from tokenpace._cli.live.demo import scenes
 
 DEMO = [*TOKENPACE, "demo"]
 

@@ -16,7 +16,7 @@ SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 def test_the_checkout_has_the_default_stack():
     expected = runpy.run_path(str(DEPLOY / "update.py"))["contents"]()
     stale = [path.name for path, text in expected.items() if path.read_text() != text]
-    assert not stale, "change src/tokenpace/_cli/stack/files, then run: python deploy/update.py"
+    assert not stale, "change src/tokenpace/_cli/monitoring/stack/files, then run: python deploy/update.py"
 
 
 def test_the_compose_file_fits_its_schema():

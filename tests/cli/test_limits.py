@@ -2,9 +2,9 @@ import argparse
 
 import pytest
 
-from tokenpace._cli import limits
+from tokenpace._cli.analysis import limits
+from tokenpace._cli.analysis.limits import PRESETS, Limits, parse_duration
 from tokenpace._cli.errors import UsageError
-from tokenpace._cli.limits import PRESETS, Limits, parse_duration
 from tokenpace._core import catalog, names
 
 FIRST = catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.exports import CALL, SESSION, STARTED, export, json_export
 
-from tokenpace._cli import otlp
+from tokenpace._cli.live import otlp
+from tokenpace._cli.live.tally import Tally
 from tokenpace._cli.saving import Saver
-from tokenpace._cli.tally import Tally
 from tokenpace._core import catalog, names
 
 

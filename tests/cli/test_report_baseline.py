@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.call_logs import call, document, failure, report, session, stream, write
 
-from tokenpace._cli import intervals
+from tokenpace._cli.analysis import intervals
 from tokenpace._core import names
 
 

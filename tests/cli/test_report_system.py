@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from support.call_logs import START, document, report, stream, write
 
-from tokenpace._cli import capacity
+from tokenpace._cli.analysis import capacity
 from tokenpace._core import names
 
 

@@ -4,8 +4,8 @@ from datetime import datetime
 import pytest
 from support.exports import CALL, SESSION, call_to
 
+from tokenpace._cli.live.tally import Tally
 from tokenpace._cli.saving import Saver
-from tokenpace._cli.tally import Tally
 from tokenpace._export import calllog, rows
 
 NOON = datetime(2026, 1, 1, 12)

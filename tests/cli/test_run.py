@@ -7,7 +7,7 @@ import venv
 import pytest
 from support.commands import PATIENCE, TOKENPACE, Lines, environment, finish, running, saved
 
-from tokenpace._cli.demo.simulator import Simulator
+from tokenpace._cli.live.demo.simulator import Simulator
 
 RUN = [*TOKENPACE, "run"]
 PYTHON = [sys.executable, "-c"]

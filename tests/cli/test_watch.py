@@ -15,8 +15,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from support.commands import PATIENCE, TOKENPACE, finish, interrupt, running, saved, watching
 from support.exports import CALL, SESSION, call_to, export, span
 
-from tokenpace._cli.otlp import MAX_BODY
-from tokenpace._cli.server import MOST_CONNECTIONS
+from tokenpace._cli.live.otlp import MAX_BODY
+from tokenpace._cli.live.server import MOST_CONNECTIONS
 
 HEAD = b"POST /v1/traces HTTP/1.1\r\nContent-Type: application/x-protobuf\r\n"
 CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"

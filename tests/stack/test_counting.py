@@ -7,7 +7,7 @@ import pytest
 from support import grafana
 from support.promtool import Traffic, check, equals
 
-from tokenpace._cli import promql
+from tokenpace._cli.monitoring import promql
 from tokenpace._core import catalog
 
 pytestmark = pytest.mark.stack

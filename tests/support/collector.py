@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from tokenpace._cli import otlp
+from tokenpace._cli.live import otlp
 
 
 class _Handler(BaseHTTPRequestHandler):

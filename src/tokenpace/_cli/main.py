@@ -12,16 +12,19 @@ from typing import TextIO
 from .._version import VERSION
 from .errors import UsageError, say
 
-# Each is a module here with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
+# Each has a module with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 COMMANDS = {
-    "demo": "see it work, with no key and no network",
-    "watch": "receive OTLP and print a row per call",
-    "run": "measure an unchanged Python program",
-    "report": "percentiles, rankings and comparisons from call logs",
-    "bench": "benchmark models on the same clock as production",
-    "alerts": "print Prometheus alert rules for a latency objective",
-    "dashboard": "print the Grafana dashboard as JSON",
-    "stack": "write a local Collector, Prometheus, Grafana and Jaeger into a folder, ready to start",
+    "demo": ("live.demo", "see it work, with no key and no network"),
+    "watch": ("live.watch", "receive OTLP and print a row per call"),
+    "run": ("live.run", "measure an unchanged Python program"),
+    "report": ("report", "percentiles, rankings and comparisons from call logs"),
+    "bench": ("bench", "benchmark models on the same clock as production"),
+    "alerts": ("monitoring.alerts", "print Prometheus alert rules for a latency objective"),
+    "dashboard": ("monitoring.dashboard", "print the Grafana dashboard as JSON"),
+    "stack": (
+        "monitoring.stack",
+        "write a local Collector, Prometheus, Grafana and Jaeger into a folder, ready to start",
+    ),
 }
 
 
@@ -57,10 +60,10 @@ def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="tokenpace", description="How fast are your LLM calls?", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tokenpace {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv and argv[0] == name:
-            module = importlib.import_module(f"{__package__}.{name}")
+            module = importlib.import_module(f"{__package__}.{module_name}")
             module.configure(command)
             command.set_defaults(handler=module.run)
     arguments = parser.parse_args(argv)

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 from ..._export.rows import printable
 from .. import saving
+from ..analysis.limits import PRESETS, format_duration
 from ..errors import UsageError, say
-from ..limits import PRESETS, format_duration
 from . import formats, planfile, prompts, results, summary, terminal, values, webpage
 from .caller import Call
 from .plan import DEFAULT_TRIALS, Load, Plan, Workload

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from ..._core import catalog
-from .. import percentiles
-from ..limits import Limits
+from ..analysis import percentiles
+from ..analysis.limits import Limits
 from ..table import csv_cell, markdown_text
 from . import results, winners
 from .results import FIGURES, Result

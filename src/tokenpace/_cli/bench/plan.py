@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..limits import Limits
+from ..analysis.limits import Limits
 
 Message = dict[str, str]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import textfiles
+from ..analysis.limits import PRESETS, Limits
 from ..errors import UsageError
-from ..limits import PRESETS, Limits
 from . import promptfile, replay, schema, targets, values
 from .plan import Load, Plan, Target, Workload
 from .schema import AnyTable, RunTable, TargetTable, WorkloadTable

@@ -9,8 +9,8 @@ import msgspec
 from ..._core import names
 from ..._export.calllog import FORMAT
 from .. import textfiles
+from ..analysis import lines
 from ..errors import UsageError
-from ..report import lines
 from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, Replay, Shape
 from .settings import WARMUP
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..._core import catalog, names
 from ..._core.catalog import Figure
-from .. import capacity, percentiles, prefill
-from ..limits import Limits
+from ..analysis import capacity, percentiles, prefill
+from ..analysis.limits import Limits
 from .caller import Call
 from .plan import Load, Target, Workload
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ..analysis.limits import PRESETS
 from ..errors import UsageError
-from ..limits import PRESETS
 from . import apis, plan, values
 from .targets import BaseUrl, Headers, Variable
 from .values import Choice, Count, Number, RequestFields, Seconds, Several, Share, Text

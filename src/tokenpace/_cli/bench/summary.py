@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ..._core import catalog, names
 from ..._core.catalog import Figure
-from .. import prefill
-from ..limits import Limits
+from ..analysis import prefill
+from ..analysis.limits import Limits
 from ..table import Table
 from ..wording import NONE, amount, share
 from . import prompts, results, winners

@@ -12,8 +12,8 @@ from collections.abc import Collection
 from fractions import Fraction
 from typing import Any, ClassVar, TypeVar, get_args
 
+from ..analysis.limits import parse_duration
 from ..errors import UsageError
-from ..limits import parse_duration
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.catalog import Figure
-from .. import intervals, percentiles
+from ..analysis import intervals, percentiles
 from .plan import Load, Workload
 from .results import FIGURES, Result
 

@@ -10,14 +10,14 @@ from math import inf
 
 from ..._core import catalog
 from ..._core.catalog import Figure
-from .. import goal, limits, prefill
+from ..analysis import baseline, goal, groups, limits, loads, log, objective, prefill, summary
+from ..analysis.findings import Findings
+from ..analysis.goal import Goal
+from ..analysis.groups import Dimension
+from ..analysis.lines import CALL_FIGURES, SESSION_FIGURES
 from ..errors import UsageError, say
-from ..goal import Goal
 from ..wording import count
-from . import baseline, data, groups, loads, log, objective, summary, text
-from .findings import Findings
-from .groups import Dimension
-from .lines import CALL_FIGURES, SESSION_FIGURES
+from . import data, text
 
 _MAIN_FIGURES = (
     catalog.TIME_TO_FIRST_TOKEN,
@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _page(arguments: argparse.Namespace, wanted: Goal | None) -> tuple[Findings, str]:
     if sys.stdout.isatty():
         raise UsageError("the HTML report is a file of several megabytes: add > report.html")
-    from ..viewer import saved  # Plotly is slow to import, and no other format needs it.
+    from ..page.viewer import saved
 
     sample = saved.Sample()
     findings = _find(arguments, wanted, sample.offer)

@@ -9,13 +9,13 @@ from typing import Any
 
 from ..._core import catalog
 from ..._core.catalog import Figure
-from ..percentiles import POINTS
+from ..analysis.baseline import FALSE_ALARMS, Comparison
+from ..analysis.findings import Findings
+from ..analysis.groups import Key
+from ..analysis.objective import Objective
+from ..analysis.percentiles import POINTS
+from ..analysis.summary import Group, Summary, time_split
 from ..table import csv_cell
-from .baseline import FALSE_ALARMS, Comparison
-from .findings import Findings
-from .groups import Key
-from .objective import Objective
-from .summary import Group, Summary, time_split
 
 FORMAT = 1
 

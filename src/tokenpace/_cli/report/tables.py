@@ -5,18 +5,17 @@ from collections.abc import Mapping
 
 from ..._core import catalog, names
 from ..._core.catalog import Figure
-from .. import prefill
-from ..limits import format_duration
-from ..percentiles import POINTS
+from ..analysis import groups, prefill
+from ..analysis.baseline import FALSE_ALARMS, Change, Comparison
+from ..analysis.findings import Findings, cells
+from ..analysis.groups import Key
+from ..analysis.limits import format_duration
+from ..analysis.loads import UNITS
+from ..analysis.objective import Objective
+from ..analysis.percentiles import POINTS
+from ..analysis.summary import RANKED_BY, UNRANKED, Group, Summary, time_split
 from ..table import Table
 from ..wording import NONE, amount, heading, share
-from . import groups
-from .baseline import FALSE_ALARMS, Change, Comparison
-from .findings import Findings, cells
-from .groups import Key
-from .loads import UNITS
-from .objective import Objective
-from .summary import RANKED_BY, UNRANKED, Group, Summary, time_split
 
 Columns = Mapping[str, tuple[Figure, int]]
 """Headers, each with its figure and percentile."""

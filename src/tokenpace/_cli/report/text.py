@@ -1,9 +1,9 @@
 """The report for a terminal, and as Markdown."""
 
 from ..._export.rows import printable
+from ..analysis.findings import Findings
 from ..table import Table, markdown_text
 from . import tables
-from .findings import Findings
 
 
 def terminal(findings: Findings) -> str:

@@ -1,0 +1,1 @@
+"""The alert rules, the dashboard and the local stack."""

@@ -13,7 +13,7 @@ from .._export.text import clean
 from .._guard import Ignoring, guarded, warn_once
 
 if TYPE_CHECKING:
-    from .._runtime import OpenCall
+    from .._open_call import OpenCall
 
 _ANSWER, _REASONING, _WHOLE = Frame(Content.TEXT, 1, 0), Frame(Content.REASONING, 1, 0), Frame(Content.NONE, 0, 0)
 

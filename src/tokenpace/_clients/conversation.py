@@ -19,6 +19,7 @@ from .._clock.watch import Watch
 from .._core import names
 from .._core.bounds import TOLERANCE, Bounds, exactly
 from .._guard import guarded, warn_once
+from .._open_call import OpenCall
 from .._wire import providers
 from .._wire.sockets.dialogue import AnyDialogue, Event, Step, Turn
 from .._wire.sockets.framing import MessageEnds
@@ -29,7 +30,7 @@ _ORDERLY_CLOSES = (None, 1000)
 
 @dataclass(slots=True)
 class _Measured:
-    open_call: "_runtime.OpenCall"
+    open_call: OpenCall
     last_read: float
     """When the app took its newest frame."""
 

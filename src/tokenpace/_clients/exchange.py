@@ -31,7 +31,7 @@ from .._wire.usage import UsageFilter, names_option
 from .target import Refusal, Target, plain_host
 
 if TYPE_CHECKING:
-    from .._runtime import OpenCall
+    from .._open_call import OpenCall
 
 LONGEST_EXPLANATION = 65_536
 """Of the body of an error, about this much is read to see whether it is a refusal."""

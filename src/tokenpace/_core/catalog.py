@@ -74,6 +74,9 @@ TIME_TO_FIRST_AUDIO = _figure(
 AUDIO_SPEED = _figure(
     "audio_speed", RATIO, "Audio speed",
     "Seconds of audio that arrived after the first piece divided by the time in which they arrived", _AUDIO)
+AUDIO_GAP = _figure(
+    "audio_gap", SECONDS, "Audio gap",
+    "The silence that a listener hears who starts playing at the first audio")
 PREFILL_SPEED = _figure(
     "prefill_speed", SPEED, "Prefill speed",
     "Input tokens divided by time to first token, from 16,000 input tokens up",
@@ -150,6 +153,9 @@ SESSION_TEXT_WAIT = _figure(
 SESSION_RETRY_TIME = _figure(
     "session.retry_time", SECONDS, "Session retry time",
     "The part of other time in which a call was failing or backing off")
+SESSION_BLOCKED_TIME = _figure(
+    "session.blocked_time", SECONDS, "Blocked time",
+    "Time in which the session's event loop was stalled for 50 ms or more. It overlaps the other parts")
 SESSION_MODEL_TIME = _figure(
     "session.model_time", SECONDS, "Model time",
     "The union of the intervals in which the session's calls were with a provider", _DURATION)

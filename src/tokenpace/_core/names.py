@@ -31,7 +31,8 @@ TRIGGER = "tokenpace.trigger"
 LEFT_EARLY = "tokenpace.left_early"
 """True where the app left at the finish reason, before the counts had come."""
 WAIT_OUTCOME = "tokenpace.wait_outcome"
-"""What ended the wait for a first token: `token`, `error`, `cancelled`, or `empty` for a reply with no token."""
+"""What ended the wait for a first token: `token`, `error`, `cancelled`, `empty` for a reply with no token, or
+`interrupted` where nobody was waiting any more, as the user broke in or another call of the session had answered."""
 TEXT_OUTCOME = "tokenpace.text_outcome"
 """The same for a session's wait for its first text."""
 ROUTE = "route"
@@ -56,6 +57,8 @@ CALLS_COUNTER = "tokenpace.calls"
 TOKENS_COUNTER = "tokenpace.tokens"
 RETRIES_COUNTER = "tokenpace.retries"
 TIME_COUNTER = "tokenpace.time"
+SESSION_TIME_COUNTER = "tokenpace.session.time"
+SESSION_BLOCKED_COUNTER = "tokenpace.session.blocked"
 ACTIVE_CALLS = "tokenpace.active_calls"
 TOKEN_TYPE = "tokenpace.token_type"
 PHASE = "tokenpace.phase"
@@ -85,7 +88,10 @@ WITHHELD_REASONS = {
     "slow_consumer": "the app read too late to tell when tokens arrived",
     "busy_process": "the process was too busy to tell when tokens arrived",
     "short_generation": "the reply came in under 200 ms",
+    "compressed": "a proxy that compresses seems to have held the reply back",
     "buffered": "much of the reply came at once",
+    "undelivered_tokens": "the provider counted tokens that it never sent",
+    "usage_not_asked": "token counts were not asked for",
     "no_usage": "the provider sent no token counts",
     "multiple_choices": "several choices shared the stream",
 }

@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 from report_scale import write_log
 
 from tokenpace._cli.live.server import PageServer
-from tokenpace._cli.page.viewer.live import Live
+from tokenpace._cli.page.live import LivePage
 
 CALLS = 100_000
 LIMITS = {"opens": 3, "has its plots too": math.inf, "filters": 1, "shows a new call": 2}
@@ -59,7 +59,7 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         found = [("saved", *step) for step in steps(browser, saved.as_uri())]
 
-        live, lines = Live("tokenpace watch", None), log.read_text().splitlines()
+        live, lines = LivePage("watch", None), log.read_text().splitlines()
         for line in lines:
             live.add(json.loads(line))
         server = PageServer(0, live)

@@ -4,7 +4,7 @@ import json
 
 from support.call_logs import FORMAT_1, call, failure, report, session, stream, write
 
-from tokenpace._cli.page.viewer import saved
+from tokenpace._cli.page import saved
 from tokenpace._core import names
 
 

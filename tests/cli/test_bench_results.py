@@ -11,11 +11,12 @@ from datetime import datetime, timezone
 import pytest
 
 from tokenpace._cli.analysis.limits import Limits
-from tokenpace._cli.bench import chart, failures, formats, results, summary, webpage, winners
+from tokenpace._cli.bench import chart, failures, formats, results, summary, winners
 from tokenpace._cli.bench.caller import Call
 from tokenpace._cli.bench.plan import AS_LOGGED, Load, Plan, Target, Workload
 from tokenpace._cli.bench.runner import arrival_times
 from tokenpace._cli.bench.summary import Point
+from tokenpace._cli.page import benchmark as webpage
 
 WORKLOAD = Workload("w", output_tokens=100)
 

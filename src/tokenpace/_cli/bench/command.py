@@ -12,7 +12,8 @@ from ..._export.rows import printable
 from .. import saving
 from ..analysis.limits import PRESETS, format_duration
 from ..errors import UsageError, say
-from . import formats, planfile, prompts, results, summary, terminal, values, webpage
+from ..page import benchmark as webpage
+from . import formats, planfile, prompts, results, summary, terminal, values
 from .caller import Call
 from .plan import DEFAULT_TRIALS, Load, Plan, Workload
 from .runner import Runner

@@ -12,14 +12,14 @@ from . import otlp
 from .server import PageHandler, PageServer
 
 if TYPE_CHECKING:
-    from ..page.viewer.live import Live
+    from ..page.live import LivePage
 
 _TRACES = "/v1/traces"
 _DISCARDED = ("/v1/metrics", "/v1/logs")
 
 
 class Receiver(PageServer):
-    def __init__(self, port: int = 0, live: "Live | None" = None) -> None:
+    def __init__(self, port: int = 0, live: "LivePage | None" = None) -> None:
         # Bounded, so that a terminal which has stopped reading holds up the senders instead of filling memory.
         self.arrivals: queue.Queue[dict[str, Any] | otlp.Refusal] = queue.Queue(100)
         # A body takes many times its size once decoded, so only one is held in that form.

@@ -17,7 +17,7 @@ from urllib.parse import parse_qs
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from ..page.viewer.live import Live
+    from ..page.live import LivePage
 
 MOST_CONNECTIONS = 16
 NO_PAGE = "The page needs the 'cli' extra. In a checkout of tokenpace, run: pip install '.[cli]'"
@@ -126,7 +126,7 @@ class PageServer(LoopbackServer):
     client that has kept the server waiting longest is cut off. Mostly that is an idle one, which just connects again.
     """
 
-    def __init__(self, port: int, live: "Live | None", handler: type[PageHandler] = PageHandler) -> None:
+    def __init__(self, port: int, live: "LivePage | None", handler: type[PageHandler] = PageHandler) -> None:
         self.live = live
         self._changed = threading.Condition()
         self._waiting_since: dict[socket.socket, float] = {}

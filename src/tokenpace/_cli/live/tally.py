@@ -14,7 +14,7 @@ from ..table import Table
 from ..wording import NONE
 
 if TYPE_CHECKING:
-    from ..page.viewer.live import Live
+    from ..page.live import LivePage
 
 Record = Mapping[str, Any]
 
@@ -105,7 +105,7 @@ class _Groups:
 
 
 class Tally:
-    def __init__(self, saver: Saver, live: "Live | None" = None) -> None:
+    def __init__(self, saver: Saver, live: "LivePage | None" = None) -> None:
         self._saver, self._live = saver, live
         self._layout = rows.Layout()
         counted = ["calls", "failed", "cancelled", "no rate"]

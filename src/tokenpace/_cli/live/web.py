@@ -7,7 +7,7 @@ from ..analysis import goal
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from ..page.viewer.live import Live
+    from ..page.live import LivePage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     goal.add_arguments(parser)
 
 
-def if_asked(arguments: argparse.Namespace, command: str) -> "Live | None":
+def if_asked(arguments: argparse.Namespace, command: str) -> "LivePage | None":
     if arguments.web:
         return live(arguments, command)
     if goal.from_arguments(arguments):
@@ -24,9 +24,9 @@ def if_asked(arguments: argparse.Namespace, command: str) -> "Live | None":
     return None
 
 
-def live(arguments: argparse.Namespace, command: str) -> "Live":
+def live(arguments: argparse.Namespace, command: str) -> "LivePage":
     """Raises ModuleNotFoundError without the extra."""
     wanted = goal.from_arguments(arguments)
-    from ..page.viewer.live import Live
+    from ..page.live import LivePage
 
-    return Live(f"tokenpace {command}", wanted)
+    return LivePage(command, wanted)

@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _page(arguments: argparse.Namespace, wanted: Goal | None) -> tuple[Findings, str]:
     if sys.stdout.isatty():
         raise UsageError("the HTML report is a file of several megabytes: add > report.html")
-    from ..page.viewer import saved
+    from ..page import saved
 
     sample = saved.Sample()
     findings = _find(arguments, wanted, sample.offer)

@@ -1,15 +1,18 @@
 """The results as one HTML file."""
 
+import html
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import page
+from ..._export.rows import printable
+from ..bench import summary
+from ..bench.summary import Point
 from ..errors import UsageError
 from ..table import Table
-from . import summary
-from .summary import Point
+from . import frame
 
 # Labels are laid out for a plot of this many pixels. In a larger one they only get further apart.
 _WIDTH, _HEIGHT = 520, 280
@@ -37,22 +40,25 @@ def check(path: str) -> None:
 
 def write(path: str, outcome: summary.Outcome) -> None:
     plan = outcome.plan
-    parts = [page.paragraph(f"Run on {outcome.date}" + f", from {plan.region}" * bool(plan.region) + ".")]
-    parts += [page.verdict(line, False) for line in outcome.endings]
+    parts = [
+        "<h1>tokenpace bench</h1>",
+        frame.paragraph(f"Run on {outcome.date}" + f", from {plan.region}" * bool(plan.region) + "."),
+    ]
+    parts += [frame.verdict(line, False) for line in outcome.endings]
     if failed := sum(result.errors().total() for result in outcome.results):
         total = sum(len(result.calls) for result in outcome.results)
-        parts.append(page.verdict(f"{failed:,} of {total:,} calls failed. The notes below say why.", False))
+        parts.append(frame.verdict(f"{failed:,} of {total:,} calls failed. The notes below say why.", False))
     for section in outcome.sections:
-        parts.append(f"<h2>{page.text(section.title)}</h2>")
-        parts += [page.verdict(*verdict) for verdict in section.verdicts]
+        parts.append(f"<h2>{frame.text(section.title)}</h2>")
+        parts += [frame.verdict(*verdict) for verdict in section.verdicts]
         parts += [_plot(section.curves, plan.limits.tpot)] if section.curves else []
-        parts += map(page.section, section.tables)
-        parts += map(page.paragraph, section.notes)
+        parts += map(frame.section, section.tables)
+        parts += map(frame.paragraph, section.notes)
     targets = [(target.name, target.model, target.api, target.endpoint) for target in plan.targets]
     parts.append("<h2>How it was run</h2>")
-    parts.append(page.section(Table("Targets", ("target", "model", "API", "endpoint"), targets, 4)))
-    parts += [page.section(outcome.warmup)] if outcome.warmup else []
-    Path(path).write_text(page.render("tokenpace bench", "\n".join(parts)), encoding="utf-8")
+    parts.append(frame.section(Table("Targets", ("target", "model", "API", "endpoint"), targets, 4)))
+    parts += [frame.section(outcome.warmup)] if outcome.warmup else []
+    Path(path).write_text(frame.render("tokenpace bench", "\n".join(parts), "benchmark"), encoding="utf-8")
 
 
 def _plot(curves: Mapping[str, Sequence[Point]], tpot: float | None) -> str:
@@ -68,7 +74,7 @@ def _plot(curves: Mapping[str, Sequence[Point]], tpot: float | None) -> str:
             {
                 "type": "scatter",
                 "mode": "lines+markers+text",
-                "name": page.plot_text(name),
+                "name": _plot_text(name),
                 "x": [point.system for point in points],
                 "y": [point.per_user for point in points],
                 "text": [point.load if point in sides else "" for point in points],
@@ -90,12 +96,26 @@ def _plot(curves: Mapping[str, Sequence[Point]], tpot: float | None) -> str:
     caption += " A star marks the highest load within the limits." * any(point.best for point in everything)
     caption += " A cross marks a load that missed the limits." * any(point.met is False for point in everything)
     if tpot:
-        line = {"dash": "dot", "width": 1, "color": page.COLOURS[-1]}
+        line = {"dash": "dot", "width": 1, "color": frame.COLOURS[-1]}
         layout["shapes"] = [
             {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1 / tpot, "y1": 1 / tpot, "line": line}
         ]
         caption += " The dotted line is the limit on time per token."
-    return page.plot("Per-user against system speed", traces, layout, caption)
+    return _figure("Per-user against system speed", traces, layout, caption)
+
+
+def _plot_text(value: object) -> str:
+    """For names and labels in a plot, where Plotly would follow tags and fill in `%{...}`. It knows no `&quot;`."""
+    return html.escape(printable(value), quote=False).replace("%{", "&#37;{")
+
+
+def _figure(title: str, traces: Sequence[Mapping[str, Any]], layout: Mapping[str, Any], caption: str = "") -> str:
+    """`traces` and `layout` are plotly.js's, as plain data. Pass users' text in them through `_plot_text`."""
+    figure = frame.data(
+        json.dumps({"data": traces, "layout": layout}, separators=(",", ":"), allow_nan=False), "figure"
+    )
+    heading = f"<figcaption><h3>{frame.text(title)}</h3>{frame.paragraph(caption)}</figcaption>"
+    return f'<figure class="card">{heading}<div class="plot"></div>{figure}</figure>'
 
 
 class _Box(NamedTuple):

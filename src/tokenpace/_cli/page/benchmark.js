@@ -1,4 +1,4 @@
-// Draws each plot that `page.plot` embedded.
+// Draws each plot that `benchmark.py` embedded.
 import { darkness, draw } from "tokenpace/draw.js";
 
 function drawAll() {

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...._core import catalog, names
-from ...._export.rows import printable, why_no_speed
-from ...analysis import groups, log, objective
-from ...analysis.goal import Goal
-from ...analysis.lines import CALL_FIGURES, TIME, as_record
-from ...analysis.percentiles import Floats
-from ...analysis.summary import Summary
+from ..._core import catalog, names
+from ..._export.rows import printable, why_no_speed
+from ..analysis import groups, log, objective
+from ..analysis.goal import Goal
+from ..analysis.lines import CALL_FIGURES, TIME, as_record
+from ..analysis.percentiles import Floats
+from ..analysis.summary import Summary
 
 SIZE = 1000
 """The most lines in a batch. The browser fetches a batch again each time that it grows."""

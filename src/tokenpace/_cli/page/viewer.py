@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from ...._core import names
-from ...._core.figures import PREFILL_FROM
-from ... import page
-from ...analysis import groups, prefill, summary
-from ...analysis.goal import Goal
-from ...analysis.lines import CALL_FIGURES, SESSION_FIGURES
-from ...analysis.percentiles import POINTS
+from ..._core import names
+from ..._core.figures import PREFILL_FROM
+from ..analysis import groups, prefill, summary
+from ..analysis.goal import Goal
+from ..analysis.lines import CALL_FIGURES, SESSION_FIGURES
+from ..analysis.percentiles import POINTS
 
 
 def render(title: str, goal: Goal | None, min_calls: int, source: dict[str, Any], more: Sequence[str] = ()) -> str:
@@ -39,9 +38,9 @@ def render(title: str, goal: Goal | None, min_calls: int, source: dict[str, Any]
         "goal": goal and _goal(goal),
         **source,
     }
-    frame = (resources.files(__package__) / "frame.html").read_text("utf-8")
-    body = "\n".join([frame, page.data(json.dumps(settings, allow_nan=False), "settings"), *more])
-    return page.render(title, body, app=__package__, live=source["live"])
+    layout = (resources.files(__package__) / "viewer.html").read_text("utf-8")
+    body = "\n".join([layout, frame.data(json.dumps(settings, allow_nan=False), "settings"), *more])
+    return frame.render(title, body, "viewer", live=source["live"])
 
 
 def _goal(goal: Goal) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from ...._core import catalog
-from ...analysis import groups
-from ...analysis.goal import Goal
-from ...analysis.lines import WARM_UP
-from ...analysis.summary import MIN_CALLS
-from . import batch, shell
+from ..._core import catalog
+from ..analysis import groups
+from ..analysis.goal import Goal
+from ..analysis.lines import WARM_UP
+from ..analysis.summary import MIN_CALLS
+from . import batch, viewer
 from .batch import Batch
 
 MOST_CALLS = 100_000
@@ -21,10 +21,11 @@ MOST_BYTES = 64 << 20
 _BATCH_BYTES = 2 << 20
 
 
-class Live:
+class LivePage:
     """Lines gather in an open batch. A full one is encoded for good, and the oldest are dropped."""
 
-    def __init__(self, name: str, goal: Goal | None) -> None:
+    def __init__(self, command: str, goal: Goal | None, hint: str | None = None) -> None:
+        name = f"tokenpace {command}"
         source = {
             "live": True,
             "name": name,
@@ -33,7 +34,7 @@ class Live:
             "by": [],
             "notes": [],
         }
-        self.html = shell.render(f"tokenpace: {name}", goal, MIN_CALLS, source).encode()
+        self.html = viewer.render(f"tokenpace: {name}", goal, MIN_CALLS, source).encode()
         self._goal = goal
         # Tells a page that was left open that another command has taken the port.
         self._run = secrets.token_hex(8)
@@ -54,6 +55,9 @@ class Live:
                 self._full.append(self._encode_open())
                 self._open, self._open_bytes = [], 0
                 self._drop_oldest()
+
+    def end(self, words: str) -> None:
+        self._ended = words
 
     def news(self, seen: str) -> list[bytes]:
         """JSON, in pieces: the batches that changed since the answer whose `seen` this is."""

@@ -6,14 +6,13 @@ from heapq import nlargest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ...._core import catalog
-from ...._export.rows import printable
-from ... import page
-from ...analysis import lines
-from ...analysis.findings import Findings
-from ...analysis.log import Section
-from ...report import data, tables
-from . import batch, shell
+from ..._core import catalog
+from ..._export.rows import printable
+from ..analysis import lines
+from ..analysis.findings import Findings
+from ..analysis.log import Section
+from ..report import data, tables
+from . import batch, frame, viewer
 
 NEWEST = 100_000
 OLDER = 2_000
@@ -101,9 +100,9 @@ def render(findings: Findings, sample: Sample, logs: Sequence[str], baselines: S
         "wholeFrom": whole_from,
         "wholeLog": None if whole_from is None else data.document(findings),
     }
-    checks = f'<template id="checks">{"".join(map(page.section, tables.checks(findings)))}</template>'
-    more = [checks, *(page.data(each.encoded.decode(), "batch") for each in batches)]
-    return shell.render(f"tokenpace: {name}", goal, findings.min_calls, source, more)
+    checks = f'<template id="checks">{"".join(map(frame.section, tables.checks(findings)))}</template>'
+    more = [checks, *(frame.data(each.encoded.decode(), "batch") for each in batches)]
+    return viewer.render(f"tokenpace: {name}", goal, findings.min_calls, source, more)
 
 
 def _names(paths: Sequence[str]) -> str:

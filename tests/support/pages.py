@@ -9,6 +9,8 @@ from .call_logs import report
 from .commands import PATIENCE, eventually, saved, watching
 from .exports import export_of_lines
 
+WIDE = {"width": 1360, "height": 900}
+
 
 def send(watch, lines):
     """Gives `watch` these lines of a call log, as an app's exporter would."""
@@ -101,9 +103,9 @@ def _texts(cells):
 
 
 @contextlib.contextmanager
-def reading(browser, url):
-    """Fails if the page logs an error, or asks for anything from elsewhere."""
-    context = browser.new_context(timezone_id="Asia/Tokyo", viewport={"width": 1360, "height": 900})
+def reading(browser, url, **options):
+    """Fails if the page logs an error, or asks for anything from elsewhere. `options` are the browser context's."""
+    context = browser.new_context(**{"timezone_id": "Asia/Tokyo", "viewport": WIDE, **options})
     context.set_default_timeout(30_000)
     page, trouble = context.new_page(), []
     page.on("pageerror", lambda error: trouble.append(str(error)))
@@ -111,7 +113,7 @@ def reading(browser, url):
     page.on("request", lambda request: request.url.startswith((url, "data:")) or trouble.append(request.url))
     try:
         page.goto(url)
-        page.locator("main .card").first.wait_for()
+        page.locator(".card").first.wait_for()
         yield Reader(page, trouble)
         assert trouble == []
     finally:

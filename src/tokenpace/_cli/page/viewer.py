@@ -11,6 +11,7 @@ from ..analysis import groups, prefill, summary
 from ..analysis.goal import Goal
 from ..analysis.lines import CALL_FIGURES, SESSION_FIGURES
 from ..analysis.percentiles import POINTS
+from . import frame
 
 
 def render(title: str, goal: Goal | None, min_calls: int, source: dict[str, Any], more: Sequence[str] = ()) -> str:

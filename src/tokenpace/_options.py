@@ -11,13 +11,18 @@ RUN_LOG = "TOKENPACE__RUN_LOG"
 """Private: where `tokenpace run` collects calls. It is no option, so that a program's own cannot replace it."""
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+_HISTOGRAM_SETS: dict[str, Iterable[str]] = {
+    "all": catalog.HISTOGRAMS,
+    "default": catalog.DEFAULT_HISTOGRAMS,
+    "none": (),
+}
 
 
 class Options(NamedTuple):
     tracer_provider: Any = None
     meter_provider: Any = None
     request_usage: bool | str = "auto"
-    histograms: frozenset[str] = frozenset(catalog.HISTOGRAMS)
+    histograms: frozenset[str] = catalog.DEFAULT_HISTOGRAMS
     provider_names: Mapping[str, str] = {}
     console: bool = False
     log_file: str | None = None
@@ -71,11 +76,11 @@ def _request_usage(name: str, value: Any) -> bool | str:
 
 def _histograms(name: str, value: Any) -> frozenset[str]:
     if isinstance(value, str):
-        words = {"all": list(catalog.HISTOGRAMS), "none": []}
-        value = words.get(value.lower(), _items(value))
+        value = _items(value)
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a list of figures, not {value!r}")
-    keys = frozenset(str(key).removeprefix("tokenpace.") for key in value)
+    given = (str(key).removeprefix("tokenpace.") for key in value)
+    keys = frozenset(key for each in given for key in _HISTOGRAM_SETS.get(each.lower(), [each]))
     for key in sorted(keys - catalog.HISTOGRAMS.keys()):
         raise ValueError(f"{name} names {key!r}, which is no histogram; choose from {', '.join(catalog.HISTOGRAMS)}")
     return keys

@@ -1,9 +1,11 @@
 """Histograms and counters: complete, with the right dimensions, and bounded."""
 
+import collections
+
 import pytest
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
-from support.apps import ask_openai, post
+from support.apps import CHAT, CHAT_PATH, ask_openai, post
 from support.provider import chat, document, refusal
 from support.telemetry import Backend
 
@@ -33,6 +35,7 @@ def by(seen, name, dimension):
 
 @pytest.fixture
 def full_call(provider, seen):
+    tokenpace.instrument(histograms="all")
     with tokenpace.labels(feature="search"):
         ask_openai(provider.play(chat(prompt=20_000, cached=15_000, unsent=7)))
     return seen.call()
@@ -197,8 +200,41 @@ def test_past_two_hundred_combinations_labels_fold_before_models(seen):
     assert "_other" not in {point["gen_ai.request.model"] for point in points}
 
 
-def test_one_kind_of_streamed_text_call_costs_under_350_series():
-    others = ("session.", "operation.", "time_to_first_audio", "audio_speed")
-    histograms = [figure for key, figure in catalog.HISTOGRAMS.items() if not key.startswith(others)]
-    counters = 1 + 1 + 4 + len(catalog.PHASES) + 1
-    assert sum(len(figure.buckets) + 3 for figure in histograms) + counters < 350
+def test_calls_that_fail_do_not_use_up_the_room_of_real_models(provider, seen):
+    missing = provider.play(refusal(404)).url + CHAT_PATH
+    for number in range(60):
+        post("httpx", missing, {**CHAT, "model": f"typo-{number}"})
+    call("real")
+    with pytest.raises(KeyError), tokenpace.measure("real", provider="local"):
+        assert by(seen, "active_calls", "gen_ai.request.model")["real"] == 1
+        raise KeyError
+    counts = collections.Counter()
+    for point in seen.points("calls"):
+        counts[point.attributes["gen_ai.request.model"]] += point.value
+    assert (counts["real"], counts["_other"], len(counts)) == (2, 10, 52)
+
+
+def test_a_sessions_phases_do_not_overlap_and_its_blocked_time_is_apart(seen):
+    times = {"duration": 4.0, "model_time": 1.0, "other_time": 3.0, "retry_time": 0.5, "blocked_time": 0.25}
+    recording = _runtime.current.exporter.start("ask", {"tokenpace.session.name": "ask"}, {}, now(), call=False)
+    recording.end(now(), {f"tokenpace.session.{name}": value for name, value in times.items()})
+    assert by(seen, "session.time", "tokenpace.phase") == {"model": 1.0, "retry": 0.5, "other": 2.5}
+    assert by(seen, "session.blocked", "tokenpace.session.name") == {"ask": 0.25}
+
+
+@pytest.mark.clocked
+def test_the_default_cost_in_classic_series(provider, seen):
+    with tokenpace.session("ask"):
+        ask_openai(provider.play(chat()))
+    assert seen.call()["time_per_output_token"]
+    series = collections.Counter()
+    for name, metric in seen.metrics().items():
+        for point in metric.data.data_points:
+            series[name.startswith("session.")] += len(point.bucket_counts) + 2 if hasattr(point, "count") else 1
+    assert 190 < series[False] <= 210 and 55 < series[True] <= 70
+
+
+def test_further_histograms_can_be_added_to_the_default_ones(seen):
+    tokenpace.instrument(histograms="default, longest_pause")
+    record(duration=1.0, longest_pause=0.5, provider_duration=0.9)
+    assert {"duration", "longest_pause", "provider_duration"} - seen.metrics().keys() == {"provider_duration"}

@@ -33,7 +33,7 @@ def instrument(**options: "Unpack[_Keywords]") -> None:
         tracer_provider: Where spans go. By default the global provider, else a private OTLP pipeline.
         meter_provider: Likewise for metrics.
         request_usage: Whether to ask OpenAI-style streams for token counts: "auto", True or False.
-        histograms: The figures to keep as histograms. By default all.
+        histograms: The figures to keep as histograms. "default" stands for the usual ones, and "all" for all.
         provider_names: Maps a host, or host:port, to the provider's name.
         console: Prints a row per call on stderr.
         log_file: Appends a line of JSON per call.

@@ -172,6 +172,16 @@ SESSION_THROUGHPUT = _figure(
 
 HISTOGRAMS = {key: figure for key, figure in FIGURES.items() if figure.buckets}
 
+DEFAULT_HISTOGRAMS = frozenset(
+    figure.key
+    for figure in (
+        *(TIME_TO_FIRST_TOKEN, GENERATION_TIME, GENERATION_SPEED, PREFILL_SPEED, TIME_PER_OUTPUT_TOKEN),
+        *(STREAM_WAIT, THROUGHPUT, DURATION, SESSION_TEXT_WAIT, SESSION_DURATION),
+        *(TIME_TO_FIRST_AUDIO, AUDIO_SPEED, OPERATION_DURATION),
+    )
+)
+"""Each bucket is a series that someone pays for, so these are only what the dashboard and the alerts read."""
+
 PHASES = {
     "overhead": OVERHEAD,
     "retry": RETRY_TIME,

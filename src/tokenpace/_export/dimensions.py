@@ -22,13 +22,10 @@ _MOST_ROUTES, _MOST_COMBINATIONS_WITH_ROUTE = 200, 1000
 class Dimensions:
     """Takes no lock: threads that race can overshoot a limit by one each, which does no harm."""
 
-    def __init__(self) -> None:
-        self._values: dict[str, set[str]] = {}
-        self._labels: set[str] = set()
-        self._combinations: set[Series] = set()
-        self._combinations_with_route: set[Series] = set()
-        self._folded: set[Series] = set()
-        self._standard: set[Series] = set()
+    def __init__(self, trusted: "Dimensions | None" = None) -> None:
+        """What `trusted` has admitted is admitted here too, and takes up no room."""
+        self._admitted: dict[str, set[object]] = {}
+        self._trusted: dict[str, set[object]] = trusted._admitted if trusted else {}
         self._whole: dict[tuple[Any, ...], Series] = {}
 
     def of_call(self, attributes: Mapping[str, Any], labels: Mapping[str, str]) -> Series:
@@ -52,13 +49,13 @@ class Dimensions:
     def of_standard(self, call: Mapping[str, Any]) -> dict[str, Any]:
         """For the `gen_ai.client.*` metrics, which have the conventions' dimensions and no labels."""
         own = {name: self.capped(name, call[name]) for name in (*_STANDARD, names.ERROR_TYPE) if name in call}
-        if _admit(self._standard, frozenset(own.items()), _MOST_COMBINATIONS):
+        if self._admit("standard combinations", frozenset(own.items()), _MOST_COMBINATIONS):
             return own
         _warn(f"there are over {_MOST_COMBINATIONS} combinations of model, host and error")
         return dict.fromkeys(own, OTHER)
 
     def capped(self, name: str, value: str, most: int = _MOST_VALUES) -> str:
-        if _admit(self._values.setdefault(name, set()), value, most):
+        if self._admit(f"values of {name}", value, most):
             return value
         _warn(f"{name} has over {most} values")
         return OTHER
@@ -66,27 +63,28 @@ class Dimensions:
     def _combine(self, own: dict[str, str], labels: Mapping[str, str]) -> Series:
         kept = {}
         for name, value in labels.items():
-            if _admit(self._labels, name, _MOST_LABELS):
+            if self._admit("label names", name, _MOST_LABELS):
                 kept[name] = self.capped(name, value, _MOST_ROUTES if name == names.ROUTE else _MOST_PER_LABEL)
             else:
                 _warn(f"there are over {_MOST_LABELS} label names")
-        seen, most = self._combinations, _MOST_COMBINATIONS
+        kind, most = "combinations", _MOST_COMBINATIONS
         if names.ROUTE in kept:
-            seen, most = self._combinations_with_route, _MOST_COMBINATIONS_WITH_ROUTE
-        if _admit(seen, whole := frozenset((own | kept).items()), most):
+            kind, most = "combinations with a route", _MOST_COMBINATIONS_WITH_ROUTE
+        if self._admit(kind, whole := frozenset((own | kept).items()), most):
             return whole
         _warn(f"there are over {most} combinations of model, host and labels")
         folded = frozenset((own | dict.fromkeys(kept, OTHER)).items())
-        if folded in seen or _admit(self._folded, folded, _MOST_FOLDED):
+        if folded in self._admitted[kind] or self._admit("folded combinations", folded, _MOST_FOLDED):
             return folded
         return frozenset((name, OTHER) for name in own)
 
-
-def _admit(seen: set[Any], value: object, most: int) -> bool:
-    if value not in seen and len(seen) >= most:
-        return False
-    seen.add(value)
-    return True
+    def _admit(self, kind: str, value: object, most: int) -> bool:
+        admitted = self._admitted.setdefault(kind, set())
+        if value in admitted or value in self._trusted.get(kind, ()):
+            return True
+        if has_room := len(admitted) < most:
+            admitted.add(value)
+        return has_room
 
 
 def _warn(cause: str) -> None:

@@ -27,10 +27,13 @@ class Recorder:
     def __init__(self) -> None:
         self.provider: MeterProvider | None = None
         """Until it is bound to one, it can count calls in flight but not `record`."""
-        # Calls in flight have no `served_by` yet, so their combinations must not use up those of finished calls.
-        self._dimensions, self._dimensions_in_flight = Dimensions(), Dimensions()
+        # A call that failed, or is still in flight, may name a model that does not exist. Each of those two kinds has
+        # room of its own, so that it cannot crowd out the calls that worked.
+        self._dimensions = Dimensions()
+        self._dimensions_failed, self._dimensions_in_flight = Dimensions(self._dimensions), Dimensions(self._dimensions)
         self._recent_spans: collections.deque[int] = collections.deque(maxlen=_RECENT_SPANS)
         self._tokens, self._time, self._active = Total(names.TOKEN_TYPE), Total(names.PHASE), Total()
+        self._session_time, self._session_blocked = Total(names.PHASE), Total()
 
     def bind(self, provider: MeterProvider) -> None:
         meter = provider.get_meter(names.SCOPE, VERSION)
@@ -43,13 +46,14 @@ class Recorder:
         }
         self._calls = meter.create_counter(names.CALLS_COUNTER, "{call}", "Calls that have ended")
         self._retries = meter.create_counter(names.RETRIES_COUNTER, "{attempt}", "Failed attempts that were retried")
-        # Through these callbacks the provider keeps this recorder alive.
-        meter.create_observable_counter(
-            names.TOKENS_COUNTER, [lambda _: self._tokens.observe()], "{token}", "Tokens, as the provider counts them"
-        )
-        meter.create_observable_counter(
-            names.TIME_COUNTER, [lambda _: self._time.observe()], "s", "Time that calls spent in each phase"
-        )
+        for name, total, unit, description in (
+            (names.TOKENS_COUNTER, self._tokens, "{token}", "Tokens, as the provider counts them"),
+            (names.TIME_COUNTER, self._time, "s", "Time that calls spent in each phase"),
+            (names.SESSION_TIME_COUNTER, self._session_time, "s", "Time that sessions spent in each phase"),
+            (names.SESSION_BLOCKED_COUNTER, self._session_blocked, "s", "Time that sessions' event loops were stalled"),
+        ):
+            meter.create_observable_counter(name, [total.observe], unit, description)
+        # Through this callback the provider keeps the recorder alive.
         meter.create_observable_up_down_counter(
             names.ACTIVE_CALLS, [lambda _: self._active.observe()], "{call}", "Calls in flight"
         )
@@ -89,14 +93,17 @@ class Recorder:
         elif names.SESSION in attributes:
             series = self._dimensions.of_session(attributes, _labels(attributes))
             self._sample(options.histograms, attributes, dict(sorted(series)), exemplar)
+            self._session_time.add(series, _session_phases(attributes))
+            self._session_blocked.add(series, [("", attributes.get(catalog.SESSION_BLOCKED_TIME.name, 0))])
 
     def after_fork(self) -> None:
-        for total in self._tokens, self._time:
+        for total in self._tokens, self._time, self._session_time, self._session_blocked:
             total.lock = threading.RLock()
         self._active = Total()  # The calls in flight are the parent's.
 
     def _record_call(self, call: Mapping[str, Any], exemplar: Context, options: Options) -> None:
-        series = self._dimensions.of_call(call, _labels(call))
+        dimensions = self._dimensions_failed if call[names.OUTCOME] == "error" else self._dimensions
+        series = dimensions.of_call(call, _labels(call))
         common = dict(sorted(series))
         if call.get(names.OPERATION) in names.OTHER_OPERATIONS:
             self._sample(options.histograms & {catalog.OPERATION_DURATION.key}, call, common, exemplar)
@@ -108,7 +115,7 @@ class Recorder:
         self._tokens.add(series, _tokens(call))
         self._time.add(series, _phases(call))
         if options.standard_metrics:
-            self._standard.record(call, self._dimensions.of_standard(call), exemplar)
+            self._standard.record(call, dimensions.of_standard(call), exemplar)
 
     def _sample(
         self, histograms: Iterable[str], attributes: Mapping[str, Any], common: dict[str, Any], exemplar: Context
@@ -147,6 +154,15 @@ def _phases(call: Mapping[str, Any]) -> Iterable[tuple[str, float]]:
     return phases.items()
 
 
+def _session_phases(session: Mapping[str, Any]) -> Iterable[tuple[str, float]]:
+    retry = session.get(catalog.SESSION_RETRY_TIME.name, 0)
+    return (
+        ("model", session.get(catalog.SESSION_MODEL_TIME.name, 0)),
+        ("retry", retry),
+        ("other", max(session.get(catalog.SESSION_OTHER_TIME.name, 0) - retry, 0)),
+    )
+
+
 class Total:
     """A sum that we keep ourselves and the SDK reads when it collects. Adding to it costs a tenth of an SDK counter."""
 
@@ -163,7 +179,7 @@ class Total:
                 if amount:
                     sums[part] = sums.get(part, 0) + amount
 
-    def observe(self) -> list[Observation]:
+    def observe(self, _: object = None) -> list[Observation]:
         return [
             Observation(total, dict(sorted(series | {(self._split_by, part)} if part else series)))
             for series, sums in self._sums.copy().items()

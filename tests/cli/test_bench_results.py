@@ -12,7 +12,7 @@ import pytest
 
 from tokenpace._cli.analysis.limits import Limits
 from tokenpace._cli.bench import chart, failures, formats, results, summary, winners
-from tokenpace._cli.bench.caller import Call
+from tokenpace._cli.bench.caller import MeasuredCall
 from tokenpace._cli.bench.plan import AS_LOGGED, Load, Plan, Target, Workload
 from tokenpace._cli.bench.runner import arrival_times
 from tokenpace._cli.bench.summary import Point
@@ -31,7 +31,7 @@ TARGET = target("t")
 def call(start=0, end=2, **figures):
     figures = {"outcome": "ok", "usage.output_tokens": 100, **figures}
     record = {f"tokenpace.{key}": value for key, value in figures.items() if value is not None}
-    return Call(record if figures["outcome"] == "ok" else {**record, "error.type": "500"}, start, end)
+    return MeasuredCall(record if figures["outcome"] == "ok" else {**record, "error.type": "500"}, start, end)
 
 
 def result(calls, users=2, *, load=None, target=TARGET, complete=True, **fields):

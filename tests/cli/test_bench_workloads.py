@@ -9,7 +9,7 @@ import pytest
 from support.bench_server import shared_words
 
 from tokenpace._cli.bench import prompts, replay, search
-from tokenpace._cli.bench.plan import AS_LOGGED, Load, Plan, Replay, Shape, Workload
+from tokenpace._cli.bench.plan import AS_LOGGED, Load, LoggedTraffic, Plan, Shape, Workload
 from tokenpace._cli.errors import UsageError
 
 
@@ -20,14 +20,14 @@ def line(second=0, tokens=(100, 10), **more):
     return json.dumps(record | more)
 
 
-def words(script, workload, trial):
-    return script.to_send(script.opening(trial, prompts.shape_of(workload, trial))).messages[0]["content"].split()
+def words(writer, workload, trial):
+    return writer.to_send(writer.opening(trial, prompts.shape_of(workload, trial))).messages[0]["content"].split()
 
 
 @pytest.mark.parametrize("size", [6, 30, 100, 1000, 100_000])
 def test_a_made_up_prompt_has_as_many_words_as_tokens_were_asked_for(size):
     workload = Workload("w", size)
-    assert len(words(prompts.Script(workload), workload, 0)) == size
+    assert len(words(prompts.PromptWriter(workload), workload, 0)) == size
 
 
 def test_text_without_spaces_still_has_a_least_size():
@@ -36,8 +36,8 @@ def test_text_without_spaces_still_has_a_least_size():
 
 def test_prompts_share_their_prefix_and_no_more():
     workload = Workload("w", 1000, shared_prefix=0.6, spread=0.5)
-    script = prompts.Script(workload)
-    assert shared_words([words(script, workload, trial) for trial in range(20)]) == 600
+    writer = prompts.PromptWriter(workload)
+    assert shared_words([words(writer, workload, trial) for trial in range(20)]) == 600
 
 
 def test_lengths_cover_their_spread_and_keep_their_mean_in_twenty_trials():
@@ -48,11 +48,11 @@ def test_lengths_cover_their_spread_and_keep_their_mean_in_twenty_trials():
 
 
 def test_a_replay_leaves_room_for_the_targets_chat_template():
-    workload = Workload("w", replay=Replay([0], [Shape(300, 10, 200)], []))
-    script = prompts.Script(workload)
-    probe = script.opening(0, prompts.warmup_shape(workload, 0))
-    script.calibrate(probe, prompts.fewest_tokens(probe.messages) + 30)
-    sent = [words(script, workload, 0) for _ in range(20)]
+    workload = Workload("w", replay=LoggedTraffic([0], [Shape(300, 10, 200)], []))
+    writer = prompts.PromptWriter(workload)
+    probe = writer.opening(0, prompts.warmup_shape(workload, 0))
+    writer.calibrate(probe, prompts.fewest_tokens(probe.messages) + 30)
+    sent = [words(writer, workload, 0) for _ in range(20)]
     assert (len(sent[0]), shared_words(sent)) == (270, 170)
 
 
@@ -100,7 +100,7 @@ def test_a_log_with_nothing_to_replay_is_refused_with_the_reasons(tmp_path):
     [({}, AS_LOGGED, 60), ({"trials": 7}, AS_LOGGED, 7), ({"duration": 10}, Load(speedup=2), 21)],
 )
 def test_a_replay_can_be_cut_by_calls_or_by_time(length, load, trials):
-    workload = Workload("w", replay=Replay(list(range(60)), [Shape(9, 9)] * 60, []))
+    workload = Workload("w", replay=LoggedTraffic(list(range(60)), [Shape(9, 9)] * 60, []))
     plan = Plan((), (workload,), **length)
     assert (plan.trials_at(workload, load), plan.rate_at(workload, load)) == (trials, load.speedup)
 

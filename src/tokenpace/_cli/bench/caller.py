@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import re
@@ -20,7 +21,6 @@ from yarl import URL
 
 import tokenpace
 
-from ..._clock import garbage
 from ..._core import catalog, names
 from ..._export import calllog
 from .. import measuring
@@ -32,24 +32,25 @@ _KEPT_BYTES = 64 * 1024
 _KEEP_ALIVE = 90  # Longer than aiohttp's 15 s, or targets that take turns would connect anew for every call.
 _READS_PER_SECOND = 2000  # For all streams together. tokenpace dates a token by its arrival, however late it is read.
 _LONGEST_PAUSE = 0.25
+_ALLOCATIONS_PER_COLLECTION = 1_000_000
 _TOKEN = re.compile(rb'"(?:content|text|delta|thinking|reasoning|reasoning_content)": ?"[^"]')
 
 
-class Request(NamedTuple):
+class CallOrder(NamedTuple):
     target: Target
     body: bytes
     expected: failures.Expected
     keep_reply: bool
 
     @classmethod
-    def of(cls, target: Target, workload: Workload, prompt: Prompt) -> "Request":
+    def of(cls, target: Target, workload: Workload, prompt: Prompt) -> "CallOrder":
         body = apis.body(target, workload, prompt)
         expected = failures.Expected(prompts.fewest_tokens(prompt.messages), apis.most_output_tokens(body, prompt))
         return cls(target, json.dumps(body).encode(), expected, keep_reply=workload.turns > 1)
 
 
 @dataclass
-class Call:
+class MeasuredCall:
     record: dict[str, Any]
     """Its line of the call log."""
     start: float
@@ -71,8 +72,8 @@ class Call:
 
 
 @dataclass
-class _Exchange:
-    request: Request
+class _Transfer:
+    request: CallOrder
     status: int = 0
     body: bytearray = field(default_factory=bytearray)
     """Unless the reply is wanted, only as much as may explain a failure."""
@@ -111,8 +112,9 @@ class Caller:
         measuring.check()
         measuring.start(self._provider, NoOpMeterProvider())
         _allow_many_connections()
-        self._on_exit = contextlib.ExitStack()
-        self._on_exit.enter_context(garbage.collected_rarely())
+        # A full garbage collection holds the GIL for about a tenth of a second, in which no token can be timed.
+        self._usual_thresholds = gc.get_threshold()
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self._kept_connections = self._session(keepalive_timeout=_KEEP_ALIVE)
         self._new_connections = self._session(force_close=True)
         return self
@@ -121,7 +123,7 @@ class Caller:
         await self._kept_connections.close()
         await self._new_connections.close()
         tokenpace.uninstrument()
-        self._on_exit.close()
+        gc.set_threshold(*self._usual_thresholds)
 
     def _session(self, **keeping: Any) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
@@ -134,12 +136,12 @@ class Caller:
         """The seconds of CPU that each calling process has used so far, by its id."""
         return {os.getpid(): time.process_time()}
 
-    async def call(self, request: Request) -> Call:
-        call, exchange = await self._send(self._kept_connections, request)
-        if _met_closed_connection(call, exchange):
-            call, exchange = await self._send(self._new_connections, request)
+    async def call(self, request: CallOrder) -> MeasuredCall:
+        call, transfer = await self._send(self._kept_connections, request)
+        if _met_closed_connection(call, transfer):
+            call, transfer = await self._send(self._new_connections, request)
 
-        record, status, error = call.record, exchange.status, exchange.error
+        record, status, error = call.record, transfer.status, transfer.error
         if error and status < 300:
             failures.note_error(record, error)
         elif call.ok:
@@ -147,20 +149,20 @@ class Caller:
         elif names.ERROR_TYPE not in record:
             failures.fail(record, str(status))
         if not call.ok:
-            body = bytes(exchange.body)
+            body = bytes(transfer.body)
             call.problem = failures.explain(record, request.target, request.expected, status, body, error)
         elif request.keep_reply:
-            call.reply = apis.reply_text(request.target.api, bytes(exchange.body))
+            call.reply = apis.reply_text(request.target.api, bytes(transfer.body))
         return call
 
-    async def _send(self, session: aiohttp.ClientSession, request: Request) -> tuple[Call, _Exchange]:
-        exchange = _Exchange(request)
+    async def _send(self, session: aiohttp.ClientSession, request: CallOrder) -> tuple[MeasuredCall, _Transfer]:
+        transfer = _Transfer(request)
         with self._tracer.start_as_current_span("trial") as parent:
             self._in_flight += 1
             try:
-                await asyncio.wait_for(self._stream(session, exchange), self._timeout)
+                await asyncio.wait_for(self._stream(session, transfer), self._timeout)
             except (aiohttp.ClientError, OSError, asyncio.TimeoutError) as error:
-                exchange.error = error
+                transfer.error = error
             finally:
                 self._in_flight -= 1
         span = self._spans.by_parent.pop(parent.get_span_context().span_id, None)
@@ -168,33 +170,33 @@ class Caller:
             raise UsageError(f"tokenpace did not see the call to {request.target.endpoint}, so it cannot be measured")
         start, end = (span.start_time or 0) / 1e9, (span.end_time or 0) / 1e9
         record = calllog.entry(span.attributes or {}, datetime.fromtimestamp(start, timezone.utc))
-        return Call(record, start, end), exchange
+        return MeasuredCall(record, start, end), transfer
 
-    async def _stream(self, session: aiohttp.ClientSession, exchange: _Exchange) -> None:
-        """Reads the first token and the end at once, as a user waits for those, and all between in gulps."""
-        target, body = exchange.request.target, exchange.request.body
+    async def _stream(self, session: aiohttp.ClientSession, transfer: _Transfer) -> None:
+        """Reads the first token and the end at once, as a user waits for those, and the frames between in batches."""
+        target, body = transfer.request.target, transfer.request.body
         url, headers = URL(target.url, encoded=True), apis.headers(target)
         async with session.post(url, data=body, headers=headers, proxy=target.proxy, allow_redirects=False) as response:
-            exchange.status = response.status
+            transfer.status = response.status
             ended = asyncio.get_running_loop().create_future()
             response.content.on_eof(lambda: ended.set_result(None))
             flowing = False
             while data := await response.content.readany():
-                if exchange.request.keep_reply or len(exchange.body) < _KEPT_BYTES:
-                    exchange.body += data
+                if transfer.request.keep_reply or len(transfer.body) < _KEPT_BYTES:
+                    transfer.body += data
                 flowing = flowing or bool(_TOKEN.search(data))
                 if flowing and not ended.done():
                     await asyncio.wait([ended], timeout=min(self._in_flight / _READS_PER_SECOND, _LONGEST_PAUSE))
 
 
-def _met_closed_connection(call: Call, exchange: _Exchange) -> bool:
+def _met_closed_connection(call: MeasuredCall, transfer: _Transfer) -> bool:
     """Whether a request went down a kept connection just as the server closed it, and so was never a call.
 
     llama.cpp closes after each stream without saying so, and on a busy machine the next request wins the race.
     """
-    dropped = exchange.error is not None and failures.cause_of(exchange.error) == failures.BROKEN
+    dropped = transfer.error is not None and failures.cause_of(transfer.error) == failures.BROKEN
     kept = call.record.get(names.NEW_CONNECTION) is False
-    return dropped and kept and not exchange.status and call.end - call.start < 1
+    return dropped and kept and not transfer.status and call.end - call.start < 1
 
 
 def _allow_many_connections() -> None:

@@ -13,8 +13,8 @@ from .. import saving
 from ..analysis.limits import PRESETS, format_duration
 from ..errors import UsageError, say
 from ..page import benchmark as webpage
-from . import formats, planfile, prompts, results, summary, terminal, values
-from .caller import Call
+from . import formats, planfile, prompts, results, schema, summary, terminal
+from .caller import MeasuredCall
 from .plan import DEFAULT_TRIALS, Load, Plan, Workload
 from .runner import Runner
 
@@ -49,7 +49,7 @@ _FLAGS = {
         ("--duration", "TIME", "how long each load runs, in place of --trials"),
         ("--workers", "N", "processes to make the calls from (default: 1)"),
         ("--warmup", "N", f"trials before the measured ones, reported apart (default: {Plan.warmup})"),
-        ("--token-cap", "N", f"the most tokens to spend (default: {values.short(Plan.token_cap)})"),
+        ("--token-cap", "N", f"the most tokens to spend (default: {schema.short(Plan.token_cap)})"),
         ("--timeout", "TIME", "the longest that a call may take (default: 10m)"),
         ("--region", "NAME", "where this client runs; saved with the results"),
     ),
@@ -95,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
         webpage.check(arguments.html)
     feed = terminal.Feed(calls)
 
-    def finished(call: Call) -> None:
+    def finished(call: MeasuredCall) -> None:
         saver.save(call.record)
         feed.add(call)
 
@@ -144,7 +144,7 @@ def _announce(plan: Plan, stream: TextIO) -> int | None:
             tokens_out += received * len(plan.targets)
     planned = f"{calls:,} calls with about {tokens_in:,} tokens in and up to {tokens_out:,} out"
     if tokens_in + tokens_out > plan.token_cap:
-        enough = values.short(-(-(tokens_in + tokens_out) * 11 // 1_000_000) * 100_000)
+        enough = schema.short(-(-(tokens_in + tokens_out) * 11 // 1_000_000) * 100_000)
         remedy = f"plan less, or give --token-cap {enough}{' or more' * open_ended}"
         raise UsageError(f"{planned} would pass the cap of {plan.token_cap:,}: {remedy}")
 

@@ -45,7 +45,7 @@ class Shape(NamedTuple):
     """How much of its input's start other calls have too, and so a cache may hold."""
 
 
-class Replay(NamedTuple):
+class LoggedTraffic(NamedTuple):
     """The calls of a log, in the order in which they started."""
 
     starts: list[float]
@@ -66,7 +66,7 @@ class Workload:
     spread: float = 0
     prompts: tuple[list[Message], ...] = ()
     """The user's own. Without them, text is made up."""
-    replay: Replay | None = None
+    replay: LoggedTraffic | None = None
     """Gives the sizes of the made-up text, in place of the settings above."""
 
     @cached_property

@@ -11,7 +11,7 @@ from typing import Any
 from .. import textfiles
 from ..analysis.limits import PRESETS, Limits
 from ..errors import UsageError
-from . import promptfile, replay, schema, targets, values
+from . import promptfile, replay, schema, targets
 from .plan import Load, Plan, Target, Workload
 from .schema import AnyTable, RunTable, TargetTable, WorkloadTable
 
@@ -96,7 +96,7 @@ def _from_table(written: Mapping[str, Any], kind: type[AnyTable], place: str) ->
     return table
 
 
-def _clash(table: schema.Table) -> tuple[str, str] | None:
+def _clash(table: schema.PlanTable) -> tuple[str, str] | None:
     given = [key for key, value in table.given().items() if value]
     return next(((key, other) for key in given for other in _SETTLES.get(key, ()) if other in given), None)
 
@@ -141,7 +141,7 @@ def _workloads(table: WorkloadTable, folder: Path = Path()) -> list[Workload]:
         workloads = [Workload(path.name.partition(".")[0], **settings)]
     else:
         sizes: Sequence[int] = table.input_tokens or [Workload.input_tokens]
-        workloads = [Workload(values.short(size), size, **settings) for size in sizes]
+        workloads = [Workload(schema.short(size), size, **settings) for size in sizes]
     if table.name is None:
         return [replace(workload, name=_default_name(workload)) for workload in workloads]
     if len(workloads) == 1:

@@ -54,7 +54,7 @@ def warmup_shape(workload: Workload, number: int) -> Shape:
     return Shape(shared + _PROBE.input, _PROBE.output, shared)
 
 
-class Script:
+class PromptWriter:
     """Writes a workload's prompts for one target."""
 
     def __init__(self, workload: Workload) -> None:

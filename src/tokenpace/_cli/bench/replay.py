@@ -11,7 +11,7 @@ from ..._export.calllog import FORMAT
 from .. import textfiles
 from ..analysis import lines
 from ..errors import UsageError
-from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, Replay, Shape
+from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, LoggedTraffic, Shape
 from .settings import WARMUP
 
 MOST_CALLS = 1_000_000
@@ -19,7 +19,7 @@ _LINES_NAMED = 5
 _Tokens = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _Line(msgspec.Struct):
+class _LoggedCall(msgspec.Struct):
     format: float = msgspec.field(name=names.LOG_FORMAT, default=FORMAT)
     outcome: str = msgspec.field(name=names.OUTCOME, default="")
     operation: str = msgspec.field(name=names.OPERATION, default="")
@@ -33,7 +33,7 @@ class _Unplayable(Exception):
     """Its words follow "lines"."""
 
 
-def read(path: Path) -> Replay:
+def read(path: Path) -> LoggedTraffic:
     calls: list[tuple[float, Shape]] = []
     left_out: dict[str, list[int]] = defaultdict(list)
     for number, text in enumerate(textfiles.lines(path, errors="replace"), 1):
@@ -50,7 +50,7 @@ def read(path: Path) -> Replay:
         raise UsageError("; ".join([f"{path} has no call to replay", *sentences]))
     # A call is logged when it ends, and logs get joined.
     calls.sort()
-    return Replay([start - calls[0][0] for start, _ in calls], [shape for _, shape in calls], sentences)
+    return LoggedTraffic([start - calls[0][0] for start, _ in calls], [shape for _, shape in calls], sentences)
 
 
 def _call(text: str) -> tuple[float, Shape]:
@@ -58,7 +58,9 @@ def _call(text: str) -> tuple[float, Shape]:
         record: Any = lines.as_record(text)
         start = lines.parse_time(record.get(names.LOG_TIME)).timestamp()
         # Other tools write nulls, and numbers as text.
-        line = msgspec.convert({key: record[key] for key in record if record[key] is not None}, _Line, strict=False)
+        line = msgspec.convert(
+            {key: record[key] for key in record if record[key] is not None}, _LoggedCall, strict=False
+        )
     except (ValueError, msgspec.ValidationError, AttributeError, RecursionError):
         raise _Unplayable("that are damaged, or not from a call log") from None
     faults = {

@@ -13,7 +13,7 @@ from ..._core import catalog, names
 from ..._core.catalog import Figure
 from ..analysis import capacity, percentiles, prefill
 from ..analysis.limits import Limits
-from .caller import Call
+from .caller import MeasuredCall
 from .plan import Load, Target, Workload
 
 FIGURES = {
@@ -35,7 +35,7 @@ class Result:
     target: Target
     workload: Workload
     load: Load
-    calls: list[Call] = field(default_factory=list)
+    calls: list[MeasuredCall] = field(default_factory=list)
     """Warm-up is not among them."""
     complete: bool = False
     """The calls that end before a load is cut short are its quicker ones, so only a complete load is judged."""
@@ -44,7 +44,7 @@ class Result:
     late_starts: int = 0
 
     @property
-    def good(self) -> list[Call]:
+    def good(self) -> list[MeasuredCall]:
         return [call for call in self.calls if call.ok]
 
     def values(self, name: str) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._core import names
 from . import failures, prompts, search, settings
-from .caller import Call, Caller, Request
+from .caller import Caller, CallOrder, MeasuredCall
 from .plan import ALONE, Load, Plan, Prompt, Target, Workload
 from .results import Result
 from .workers import Pool
@@ -26,10 +26,10 @@ class Pairing:
 
     target: Target
     workload: Workload
-    script: prompts.Script
+    writer: prompts.PromptWriter
     results: list[Result] = field(default_factory=list)
     """In the order in which they were run."""
-    warmups: list[Call] = field(default_factory=list)
+    warmups: list[MeasuredCall] = field(default_factory=list)
     started: int = 0
     opening_failures: int = 0
 
@@ -42,11 +42,13 @@ class Pairing:
 class Runner:
     """Holds all that is done so far, so that a run which is cut short still has results."""
 
-    def __init__(self, plan: Plan, call_ended: Callable[[Call], None], step_ended: Callable[[Result], None]) -> None:
+    def __init__(
+        self, plan: Plan, call_ended: Callable[[MeasuredCall], None], step_ended: Callable[[Result], None]
+    ) -> None:
         """`step_ended` gets each load of a search."""
         self.plan = plan
         self.pairings = [
-            Pairing(target, workload, prompts.Script(workload))
+            Pairing(target, workload, prompts.PromptWriter(workload))
             for workload in plan.workloads
             for target in plan.targets
         ]
@@ -84,12 +86,12 @@ class Runner:
                 await (self._search if self.plan.find else self._under_load)(pairing, load)
 
     async def _warm_up(self, pairing: Pairing) -> None:
-        workload, script = pairing.workload, pairing.script
+        workload, writer = pairing.workload, pairing.writer
         for number in range(self.plan.warmups(workload)):
-            prompt = script.opening(number, prompts.warmup_shape(workload, number))
+            prompt = writer.opening(number, prompts.warmup_shape(workload, number))
             calls = await self._converse(pairing, prompt, ALONE, pairing.warmups)
             if workload.replay and number == 0 and calls:
-                script.calibrate(prompt, calls[0].record.get(names.INPUT_TOKENS, 0))
+                writer.calibrate(prompt, calls[0].record.get(names.INPUT_TOKENS, 0))
 
     async def _search(self, pairing: Pairing, start: Load) -> None:
         tried: dict[Load, bool] = {}
@@ -190,14 +192,18 @@ class Runner:
         self.capped = self.tokens >= self.plan.token_cap
         return not self.capped
 
-    async def _trial(self, pairing: Pairing, result: Result, number: int, *, warmup: bool = False) -> list[Call]:
-        prompt = pairing.script.opening(number, prompts.shape_of(pairing.workload, number))
+    async def _trial(
+        self, pairing: Pairing, result: Result, number: int, *, warmup: bool = False
+    ) -> list[MeasuredCall]:
+        prompt = pairing.writer.opening(number, prompts.shape_of(pairing.workload, number))
         return await self._converse(pairing, prompt, result.load, pairing.warmups if warmup else result.calls)
 
-    async def _converse(self, pairing: Pairing, prompt: Prompt, load: Load, kept: list[Call]) -> list[Call]:
+    async def _converse(
+        self, pairing: Pairing, prompt: Prompt, load: Load, kept: list[MeasuredCall]
+    ) -> list[MeasuredCall]:
         """One call, or one conversation, which ends at its first failure. Each call joins `kept` as it ends."""
         target, workload = pairing.target, pairing.workload
-        calls: list[Call] = []
+        calls: list[MeasuredCall] = []
         if not self._may_call(pairing):
             return calls
         opening = pairing.started < _OPENING_FAILURES
@@ -206,7 +212,7 @@ class Runner:
         if kept is pairing.warmups:
             described[settings.WARMUP] = True
         for turn in range(1, workload.turns + 1):
-            call = await self._caller.call(Request.of(target, workload, pairing.script.to_send(prompt)))
+            call = await self._caller.call(CallOrder.of(target, workload, pairing.writer.to_send(prompt)))
             if target not in self._answered and failures.means_wrong_target(call.record):
                 self.unusable.setdefault(target, call.problem)
                 break
@@ -221,7 +227,7 @@ class Runner:
             self._answered.add(target)
             if turn == workload.turns or not self._may_call(pairing):
                 break
-            prompt, call.reply = pairing.script.continued(prompt, call.reply), ""
+            prompt, call.reply = pairing.writer.continued(prompt, call.reply), ""
         return calls
 
 

@@ -4,78 +4,23 @@ import ipaddress
 import os
 import re
 import urllib.request
-from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from ..errors import UsageError
 from . import apis
 from .plan import Target
-from .values import Text
-
-if TYPE_CHECKING:
-    from .schema import TargetTable
+from .schema import TargetTable
 
 # A provider's usual variable is read only for that provider's own host. Any other host gets the key that is named.
 _USUAL_KEYS = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
 _OLLAMA_PORT = 11434
 _LOCAL_DOMAINS = (".local", ".localhost", ".internal", ".lan", ".home.arpa")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_FRAMING_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 # With no braces it must be a word of its own, so that a `$` inside a secret stays as it is.
 _REFERENCE = re.compile(r"\$\{(\w+)\}|(?<!\S)\$([A-Z_][A-Z0-9_]*)(?!\S)")
 
 
-class BaseUrl(httpx.URL):
-    @classmethod
-    def parse(cls, value: Any) -> httpx.URL:
-        """No message repeats the URL, which may hold a secret."""
-        written = Text.parse(value)
-        try:
-            url = cls(written)
-            usable = url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 65536)
-        except (httpx.InvalidURL, ValueError):
-            usable = False
-        if not usable or " " in written:
-            raise ValueError("write a whole URL, such as http://localhost:8080/v1")
-        if url.userinfo:
-            raise ValueError("take the credentials out of the URL: keys come from the environment, by key_env")
-        return url
-
-
-class Variable(str):
-    @classmethod
-    def parse(cls, value: Any) -> str:
-        name = Text.parse(value)
-        # Some keys would pass for names, but none is in capitals. What is not a name is never repeated.
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) and name not in os.environ:
-            raise ValueError("write the name of an environment variable that is set, such as MY_API_KEY, never the key")
-        return cls(name)
-
-
-class Headers(dict[str, str]):
-    """A table, or lines as curl takes them. No message repeats a value, or what may be one."""
-
-    @classmethod
-    def parse(cls, value: Any) -> dict[str, str]:
-        lines = value if isinstance(value, list) else [value]
-        pairs = value.items() if isinstance(value, dict) else (str(line).partition(":")[::2] for line in lines)
-        headers = cls()
-        for written, text in pairs:
-            name = written.strip().lower()
-            if not _HEADER_NAME.fullmatch(name) or not isinstance(text, str) or not text.strip():
-                raise ValueError("give each header a name and a value in quotes, as in 'X-Team: search'")
-            if name in _FRAMING_HEADERS:
-                raise ValueError(f"bench writes {name} itself")
-            if name in headers:
-                raise ValueError(f"{name} is given twice")
-            if not (text.isascii() and text.strip().isprintable()):
-                raise ValueError(f"{name} holds a character that no header has, such as a line break or a curly quote")
-            headers[name] = text.strip()
-        return headers
-
-
-def build(table: "TargetTable") -> Target:
+def build(table: TargetTable) -> Target:
     base, name = table.base_url, table.name or table.model
     api = table.api or _likely_api(base)
     headers = {

@@ -11,7 +11,7 @@ from ..._core import names
 from ..._export import rows
 from ..console import Console
 from . import chart, settings, summary
-from .caller import Call
+from .caller import MeasuredCall
 
 _REFRESH = 0.25
 
@@ -33,9 +33,9 @@ class Feed:
             disable=not self._console.is_terminal,
         )
         self._task = self._bar.add_task("starting", total=calls)
-        self._waiting: list[Call | str] = []
+        self._waiting: list[MeasuredCall | str] = []
 
-    def add(self, entry: Call | str) -> None:
+    def add(self, entry: MeasuredCall | str) -> None:
         self._waiting.append(entry)
 
     async def show(self) -> None:
@@ -53,16 +53,16 @@ class Feed:
 
     def _draw(self) -> None:
         entries, self._waiting = self._waiting, []
-        if calls := [entry for entry in entries if isinstance(entry, Call)]:
+        if calls := [entry for entry in entries if isinstance(entry, MeasuredCall)]:
             doing = rows.printable(", ".join(calls[-1].record[label] for label in ("target", "workload", "load")))
             self._bar.update(self._task, advance=len(calls), description=doing)
         if entries:
-            lines = (_row(entry) if isinstance(entry, Call) else rows.printable(entry) for entry in entries)
+            lines = (_row(entry) if isinstance(entry, MeasuredCall) else rows.printable(entry) for entry in entries)
             self._console.out("\n".join(lines), highlight=False)
         self._bar.refresh()
 
 
-def _row(call: Call) -> str:
+def _row(call: MeasuredCall) -> str:
     record = {**call.record, names.MODEL: call.record["target"], names.PROVIDER: call.record["load"]}
     return rows.row(record, datetime.fromtimestamp(call.start).astimezone()) + "  (warm-up)" * (
         settings.WARMUP in record

@@ -15,7 +15,7 @@ import time
 from typing import Any
 
 from ..errors import UsageError
-from .caller import Call, Caller, Request
+from .caller import Caller, CallOrder, MeasuredCall
 
 _SIZE_BYTES = 4
 _READY = 0
@@ -27,7 +27,7 @@ def _packed(message: object) -> bytes:
     return len(data).to_bytes(_SIZE_BYTES, "big") + data
 
 
-class _Worker:
+class _WorkerProcess:
     """The parent's side of one process."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
@@ -38,13 +38,13 @@ class _Worker:
         self.ready = self._answer(_READY)
         self._listening = asyncio.create_task(self._listen())
 
-    async def call(self, request: Request) -> Call:
+    async def call(self, request: CallOrder) -> MeasuredCall:
         assert self.process.stdin
         if self._listening.done():
             raise self._lost()
         number = next(self._numbers)
         self.process.stdin.write(_packed((number, request)))
-        call: Call = await self._answer(number)
+        call: MeasuredCall = await self._answer(number)
         return call
 
     def _answer(self, number: int) -> "asyncio.Future[Any]":
@@ -85,7 +85,7 @@ class Pool:
 
     def __init__(self, size: int, timeout: float) -> None:
         self._size, self._timeout = size, timeout
-        self._workers: list[_Worker] = []
+        self._workers: list[_WorkerProcess] = []
 
     async def __aenter__(self) -> "Pool":
         # Not `-m`, which would import modules from the user's folder in place of ours.
@@ -97,7 +97,7 @@ class Pool:
                 process = await asyncio.create_subprocess_exec(
                     sys.executable, "-c", program, stdin=pipe, stdout=pipe, start_new_session=True
                 )
-                self._workers.append(_Worker(process))
+                self._workers.append(_WorkerProcess(process))
             await asyncio.gather(*(worker.ready for worker in self._workers))
         except BaseException:
             await self.__aexit__()
@@ -110,7 +110,7 @@ class Pool:
     def cpu_times(self) -> dict[int, float]:
         return {os.getpid(): time.process_time(), **{worker.process.pid: worker.cpu_time for worker in self._workers}}
 
-    async def call(self, request: Request) -> Call:
+    async def call(self, request: CallOrder) -> MeasuredCall:
         return await min(self._workers, key=lambda worker: len(worker.waiting)).call(request)
 
 
@@ -124,7 +124,7 @@ def main(timeout: float) -> None:
 
 
 async def _serve(timeout: float) -> None:
-    async def answer(number: int, request: Request) -> None:
+    async def answer(number: int, request: CallOrder) -> None:
         try:
             _reply(number, await caller.call(request))
         except Exception as error:  # The parent is waiting, and raises it.
@@ -143,7 +143,7 @@ async def _serve(timeout: float) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _next_request() -> tuple[int, Request] | None:
+def _next_request() -> tuple[int, CallOrder] | None:
     size = int.from_bytes(sys.stdin.buffer.read(_SIZE_BYTES), "big")
     data = sys.stdin.buffer.read(size)
     return pickle.loads(data) if size and len(data) == size else None

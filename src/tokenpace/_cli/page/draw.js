@@ -21,6 +21,16 @@ function startPlotly() {
   document.body.append(Object.assign(document.createElement("script"), { nonce, text }));
 }
 
+// Plotly's drawings have the screen's width. With a view box they shrink to the paper's, and are not cut off.
+addEventListener("beforeprint", () => {
+  for (const svg of document.querySelectorAll(".main-svg")) {
+    svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
+  }
+});
+addEventListener("afterprint", () => {
+  for (const svg of document.querySelectorAll(".main-svg")) svg.removeAttribute("viewBox");
+});
+
 export function draw(element, data, layout) {
   if (!globalThis.Plotly) startPlotly();
   const axis = {

@@ -9,10 +9,10 @@ from ..._core.catalog import Figure
 from ..wording import NONE, amount, count, share
 from .baseline import Change, Comparison
 from .groups import Key
+from .judged import Objective, Standing
 from .limits import Limits
 from .loads import Floor, Load
 from .log import LeftOut
-from .objective import Objective, Standing
 from .summary import Summary
 
 

@@ -10,7 +10,8 @@ from math import inf
 
 from ..._core import catalog
 from ..._core.catalog import Figure
-from ..analysis import baseline, goal, groups, limits, loads, log, objective, prefill, summary
+from ..analysis import baseline, goal, groups, limits, loads, log, prefill, summary
+from ..analysis import judged as objective
 from ..analysis.findings import Findings
 from ..analysis.goal import Goal
 from ..analysis.groups import Dimension

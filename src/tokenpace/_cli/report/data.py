@@ -12,7 +12,7 @@ from ..._core.catalog import Figure
 from ..analysis.baseline import FALSE_ALARMS, Comparison
 from ..analysis.findings import Findings
 from ..analysis.groups import Key
-from ..analysis.objective import Objective
+from ..analysis.judged import Objective
 from ..analysis.percentiles import POINTS
 from ..analysis.summary import Group, Summary, time_split
 from ..table import csv_cell

@@ -9,9 +9,9 @@ from ..analysis import groups, prefill
 from ..analysis.baseline import FALSE_ALARMS, Change, Comparison
 from ..analysis.findings import Findings, cells
 from ..analysis.groups import Key
+from ..analysis.judged import Objective
 from ..analysis.limits import format_duration
 from ..analysis.loads import UNITS
-from ..analysis.objective import Objective
 from ..analysis.percentiles import POINTS
 from ..analysis.summary import RANKED_BY, UNRANKED, Group, Summary, time_split
 from ..table import Table

@@ -8,7 +8,7 @@ import statistics
 import pytest
 from support.bench_server import shared_words
 
-from tokenpace._cli.bench import prompts, replay, search
+from tokenpace._cli.bench import prompts, replay, runner
 from tokenpace._cli.bench.plan import AS_LOGGED, Load, LoggedTraffic, Plan, Shape, Workload
 from tokenpace._cli.errors import UsageError
 
@@ -109,11 +109,11 @@ def searched(start, limit):
     tried, load = {}, start
     while load:
         tried[load] = load.size <= limit
-        load = search.next_load(tried)
+        load = runner.next_load(tried)
     return tried
 
 
-@pytest.mark.parametrize("start", [Load(users=1), Load(users=300), Load(rate=10), AS_LOGGED])
+@pytest.mark.parametrize("start", [Load(users=1), Load(users=300), Load(rate=10), Load(rate=5000), AS_LOGGED])
 def test_a_search_ends_within_5_percent_of_any_limit(start):
     for limit in (*range(1, 70), 333, 1000, 9999):
         tried = searched(start, limit)

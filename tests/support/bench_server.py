@@ -36,6 +36,8 @@ DEFAULTS = {
     "fail_every": 0,
     "refuse_over": 10**9,  # Calls at once.
     "status": 429,
+    "hang_over": 10**9,  # Calls at once. It never answers the others.
+    "break_after": 0,  # Tokens, which are followed by an error inside the stream.
     "hang_up": 0,  # Closes each connection a moment after its reply without saying so, as llama.cpp does.
 }
 
@@ -47,8 +49,6 @@ class Reply(NamedTuple):
     last_token: float
     tokens: int
     input_tokens: int
-    late: float
-    """The most by which the first or the last token missed its time."""
     arrived: float
     """On the server's clock."""
 
@@ -71,7 +71,7 @@ class Running(NamedTuple):
         return [entry for entry in self._entries() if "path" in entry]
 
     def replies(self):
-        return [Reply(**entry) for entry in self._entries() if "late" in entry]
+        return [Reply(**entry) for entry in self._entries() if "arrived" in entry]
 
     def _entries(self):
         return map(json.loads, self.log.read_text().split("\n")[:-1])
@@ -116,6 +116,10 @@ class OpenAI:
     def token(cls, text):
         return cls.chunk([{"index": 0, "delta": {"content": text}}])
 
+    @staticmethod
+    def error(message):
+        return event({"error": {"type": "server_error", "message": message}})
+
     def closing(self, prefill_time):
         frames = self.chunk([{"index": 0, "delta": {}, "finish_reason": "length"}])
         if self.usage and self.body.get("stream_options", {}).get("include_usage"):
@@ -140,6 +144,10 @@ class Anthropic(OpenAI):
     def token(cls, text):
         return cls.frame("content_block_delta", index=0, delta={"type": "text_delta", "text": text})
 
+    @classmethod
+    def error(cls, message):
+        return cls.frame("error", error={"type": "overloaded_error", "message": message})
+
     def closing(self, prefill_time):
         delta = self.frame("message_delta", delta={"stop_reason": "max_tokens"}, usage={"output_tokens": self.count})
         return self.frame("content_block_stop", index=0) + delta + self.frame("message_stop")
@@ -152,6 +160,11 @@ class Responses(Anthropic):
     @classmethod
     def token(cls, text):
         return cls.frame("response.output_text.delta", output_index=0, content_index=0, delta=text)
+
+    @classmethod
+    def error(cls, message):
+        error = {"code": "server_error", "message": message}
+        return cls.frame("response.failed", response={"id": "1", "status": "failed", "error": error})
 
     def closing(self, prefill_time):
         usage = {"input_tokens": self.read, "output_tokens": self.count}
@@ -169,6 +182,10 @@ class Ollama(OpenAI):
     def token(text, done=False, **more):
         message = {"role": "assistant", "content": text}
         return json.dumps({"model": "sim", "message": message, "done": done, **more}) + "\n"
+
+    @staticmethod
+    def error(message):
+        return json.dumps({"error": message}) + "\n"
 
     def closing(self, prefill_time):
         counts = {"prompt_eval_count": self.read, "eval_count": self.count}
@@ -232,6 +249,7 @@ class Server:
         self.decoding = 0
         self.busy = 0
         self.calls = 0
+        self.excuses = itertools.cycle(["not now", "out of memory"])
         self.tags = itertools.count(1000)
         self.prompts = []  # In order, so that the best match is next to where a new one goes.
 
@@ -265,7 +283,9 @@ class Server:
         elif settings.key and key != settings.key:
             whole(writer, 401, json.dumps({"error": {"message": f"Incorrect key: {key}", "code": "bad_key"}}))
         elif self.busy >= settings.refuse_over or (settings.fail_every and self.calls % settings.fail_every == 0):
-            whole(writer, settings.status, json.dumps({"error": {"message": "not now"}}))
+            whole(writer, settings.status, json.dumps({"error": {"message": next(self.excuses)}}))
+        elif self.busy >= settings.hang_over:
+            await asyncio.sleep(600)
         else:
             self.busy += 1
             due = max(arrived, await self.slots.get())
@@ -291,14 +311,14 @@ class Server:
             due += settings.wait + prefill_time
             yield due
             self.decoding += 1
-            for number in range(reply.count):
+            for number in range(settings.break_after or reply.count):
                 if number:
                     due += 1 / min(settings.speed, settings.capacity / self.decoding)
                     yield due
                 if writer.is_closing():
                     break
                 if number in (0, reply.count - 1):
-                    sent.append((time.monotonic(), due))
+                    sent.append(time.monotonic())
                 writer.write(token_chunk(api, number))
             self.decoding -= 1
 
@@ -307,8 +327,10 @@ class Server:
         await self.pacer.play(tokens())
         if writer.is_closing():
             raise ConnectionError
-        late = max(at - planned for at, planned in sent)
-        record = Reply(sent[0][0] - arrived, sent[-1][0] - arrived, reply.count, reply.read, late, arrived)
+        if settings.break_after:
+            writer.write(chunked(api.error("the GPU fell over")) + b"0\r\n\r\n")
+            return due
+        record = Reply(sent[0] - arrived, sent[-1] - arrived, reply.count, reply.read, arrived)
         print(json.dumps(record._asdict()), file=self.log)
         reply.count *= settings.claim
         writer.write(chunked(reply.closing(prefill_time)) + b"0\r\n\r\n")

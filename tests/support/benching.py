@@ -26,7 +26,8 @@ class Run(NamedTuple):
 
     def median(self, figure):
         name = f"tokenpace.{figure}"
-        return statistics.median(call[name] for call in self.measured if name in call)
+        values = [call[name] for call in self.measured if name in call]
+        return statistics.median(values) if values else None
 
     def cell(self, column, load="1 user"):
         """The first number under a heading, in the row of a load."""

@@ -1,5 +1,6 @@
 """How each API is asked for a streamed reply. Measuring the reply is the library's work."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -109,14 +110,20 @@ def reply_text(api: str, reply: bytes) -> str:
 
 
 def _texts(api: Api, reply: bytes) -> Iterator[str]:
-    for line in reply.splitlines():
+    for value in frames(reply):
         try:
-            value = json.loads(line.removeprefix(b"data:"))
             if api.text_type and value["type"] != api.text_type:
                 continue
             for step in api.text_at:
                 value = value[step]
-        except (ValueError, LookupError, TypeError):
+        except (LookupError, TypeError):
             continue
         if isinstance(value, str):
             yield value
+
+
+def frames(reply: bytes) -> Iterator[Any]:
+    """The JSON of each server-sent event or line."""
+    for line in reply.splitlines():
+        with contextlib.suppress(ValueError, RecursionError):
+            yield json.loads(line.removeprefix(b"data:"))

@@ -28,7 +28,7 @@ from ..errors import UsageError
 from . import apis, failures, prompts
 from .plan import Prompt, Target, Workload
 
-_KEPT_BYTES = 64 * 1024
+_KEPT_BYTES = 16 * 1024
 _KEEP_ALIVE = 90  # Longer than aiohttp's 15 s, or targets that take turns would connect anew for every call.
 _READS_PER_SECOND = 2000  # For all streams together. tokenpace dates a token by its arrival, however late it is read.
 _LONGEST_PAUSE = 0.25
@@ -76,7 +76,7 @@ class _Transfer:
     request: CallOrder
     status: int = 0
     body: bytearray = field(default_factory=bytearray)
-    """Unless the reply is wanted, only as much as may explain a failure."""
+    """Unless the reply is wanted, only its end, which may explain a failure."""
     error: Exception | None = None
 
 
@@ -182,8 +182,9 @@ class Caller:
             response.content.on_eof(lambda: ended.set_result(None))
             flowing = False
             while data := await response.content.readany():
-                if transfer.request.keep_reply or len(transfer.body) < _KEPT_BYTES:
-                    transfer.body += data
+                transfer.body += data
+                if not transfer.request.keep_reply:
+                    del transfer.body[:-_KEPT_BYTES]
                 flowing = flowing or bool(_TOKEN.search(data))
                 if flowing and not ended.done():
                     await asyncio.wait([ended], timeout=min(self._in_flight / _READS_PER_SECOND, _LONGEST_PAUSE))

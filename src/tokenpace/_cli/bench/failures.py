@@ -13,6 +13,7 @@ import httpx
 
 from ..._core import catalog, names
 from ..._export.standard import TIME_TO_FIRST_CHUNK
+from . import apis
 from .plan import Target
 
 TRUNCATED = "truncated_input"
@@ -47,11 +48,12 @@ def check(record: dict[str, Any], expected: Expected) -> None:
 
 
 def note_error(record: dict[str, Any], error: Exception) -> None:
-    """What was timed before a connection broke stays, as it would for an app."""
-    if (cause := cause_of(error)) == TIMEOUT or record.get(names.OUTCOME) == "ok":
-        fail(record, cause)
-    else:
-        record.update({names.OUTCOME: "error", names.ERROR_TYPE: cause})
+    """What was timed before a connection broke or the time ran out stays, as it would for an app."""
+    if record.get(names.OUTCOME) == "ok":
+        fail(record, cause_of(error))
+    record.update({names.OUTCOME: "error", names.ERROR_TYPE: cause_of(error)})
+    if record.get(names.WAIT_OUTCOME) == "cancelled":  # The library took the timeout for an app that had left.
+        record[names.WAIT_OUTCOME] = "error"
 
 
 def cause_of(error: Exception) -> str:
@@ -62,11 +64,12 @@ def cause_of(error: Exception) -> str:
 
 
 def fail(record: dict[str, Any], cause: str) -> None:
-    """The figures go, so that nothing can take them for those of the planned workload."""
+    """Makes it a call that was never answered, so that nothing takes its figures for those of the planned workload."""
     for name in (names.WITHHELD, TIME_TO_FIRST_CHUNK, *(figure.name for figure in catalog.FIGURES.values())):
         if name != catalog.DURATION.name:  # It says for how long the call was part of the load.
             record.pop(name, None)
-    record.update({names.OUTCOME: "error", names.ERROR_TYPE: cause})
+    record.update({names.OUTCOME: "error", names.WAIT_OUTCOME: "error", names.ERROR_TYPE: cause})
+    record[catalog.STREAM_WAIT.name] = record.get(catalog.DURATION.name)
 
 
 def means_wrong_target(record: Mapping[str, Any]) -> bool:
@@ -78,10 +81,17 @@ def means_wrong_target(record: Mapping[str, Any]) -> bool:
     return cause in _WRONG_TARGET or (cause.isdigit() and cause.startswith("3"))
 
 
-def may_pass(record: Mapping[str, Any]) -> bool:
-    """Whether the server may only have been busy."""
+def says_busy(record: Mapping[str, Any]) -> bool:
+    """Whether the server answered with a status that may only mean that it was busy."""
     cause = str(record.get(names.ERROR_TYPE))
     return cause == "429" or (cause.isdigit() and cause.startswith("5"))
+
+
+def may_come_from_load(record: Mapping[str, Any]) -> bool:
+    """Whether the same request might work at a lower load."""
+    cause = str(record.get(names.ERROR_TYPE))
+    refused = cause.isdigit() and cause.startswith("4") and cause not in ("408", "429")
+    return not refused and cause not in (TRUNCATED, EXCESS, UNREADABLE)
 
 
 def explain(
@@ -99,10 +109,12 @@ def explain(
         return "the reply did not end within the timeout"
     if cause == CANNOT_CONNECT and error:
         return f"cannot connect to {target.endpoint}: {_root_cause(error)}"
-    if error is not None:
+    if status < 300 and (said := _said_in_stream(reply)):
+        return f"the server reported an error in its reply:{_quoted(said, target)}"
+    if error is not None and status < 300:
         return f"the connection to {target.endpoint} broke ({type(error).__name__})"
     if status >= 300:
-        return f"{target.endpoint} answered {status}{_quotation(reply, target)}{_advice(status, target)}"
+        return f"{target.endpoint} answered {status}{_quoted(_said_in_body(reply), target)}{_advice(status, target)}"
     if cause in (UNREADABLE, "incomplete_stream"):
         return f"the reply from {target.endpoint} is not a whole stream of the {target.api} API"
     return f"the server reported {cause} in its reply"
@@ -133,14 +145,27 @@ def _root_cause(error: BaseException) -> str:
     return "timed out" if isinstance(error, (asyncio.TimeoutError, asyncio.CancelledError)) else type(error).__name__
 
 
-def _quotation(reply: bytes, target: Target) -> str:
+def _said_in_body(reply: bytes) -> str:
     try:
-        said = json.loads(reply)
+        return _message(json.loads(reply))
     except (ValueError, RecursionError):
-        return ""
-    for key in ("error", "message", "detail"):
+        text = reply.decode(errors="replace").strip()
+        return "" if text.startswith("<") else text  # A proxy's page of HTML says no more than its status.
+
+
+def _said_in_stream(reply: bytes) -> str:
+    return next(filter(None, map(_message, reversed(list(apis.frames(reply))))), "")
+
+
+def _message(said: Any) -> str:
+    """Finds the words in an error of any of the APIs. A frame of content has none in these places."""
+    for key in ("response", "error", "message", "detail"):
         said = said.get(key, said) if isinstance(said, dict) else said
-    if not isinstance(said, str):
+    return said if isinstance(said, str) else ""
+
+
+def _quoted(said: str, target: Target) -> str:
+    if not said:
         return ""
     # Servers repeat the key that they refuse, with or without a word like "Bearer" before it.
     secrets = [target.key or "", *(value for value in httpx.URL(target.url).params.values() if len(value) > 10)]

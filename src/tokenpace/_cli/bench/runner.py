@@ -5,19 +5,20 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..._core import names
-from . import failures, prompts, search, settings
+from . import failures, prompts, settings
 from .caller import Caller, CallOrder, MeasuredCall
-from .plan import ALONE, Load, Plan, Prompt, Target, Workload
+from .plan import ALONE, MOST_RATE, MOST_USERS, Load, Plan, Prompt, Target, Workload
 from .results import Result
 from .workers import Pool
 
 _OPENING_FAILURES = 3
 _LATE = 0.05
+_SEARCH_PRECISION = 1.05  # A search ends when a load that missed is within this factor of one that met the limits.
 
 
 @dataclass(eq=False)
@@ -30,7 +31,8 @@ class Pairing:
     results: list[Result] = field(default_factory=list)
     """In the order in which they were run."""
     warmups: list[MeasuredCall] = field(default_factory=list)
-    started: int = 0
+    opened: int = 0
+    """How many of its opening trials have started."""
     opening_failures: int = 0
 
     @property
@@ -98,10 +100,12 @@ class Runner:
         load: Load | None = start
         while load and (result := await self._under_load(pairing, load)).calls:
             self._step_ended(result)
-            if (met := result.meets(self.plan.limits)) is None:
+            met = result.meets(self.plan.limits)
+            # A load that swamped this client cannot be judged, but a lower one may be.
+            if met is None and not (result.complete and result.client_trouble()):
                 return
-            tried[load] = met
-            load = search.next_load(tried)
+            tried[load] = bool(met)
+            load = next_load(tried)
 
     def _begin(self, pairing: Pairing, load: Load) -> Result:
         pairing.results.append(Result(pairing.target, pairing.workload, load))
@@ -206,8 +210,8 @@ class Runner:
         calls: list[MeasuredCall] = []
         if not self._may_call(pairing):
             return calls
-        opening = pairing.started < _OPENING_FAILURES
-        pairing.started += 1
+        opening = pairing.opened < _OPENING_FAILURES
+        pairing.opened += opening
         described = settings.describe(self.plan, target, workload, load)
         if kept is pairing.warmups:
             described[settings.WARMUP] = True
@@ -222,13 +226,44 @@ class Runner:
             kept.append(call)
             self._call_ended(call)
             if not call.ok:
-                pairing.opening_failures += opening and turn == 1 and not failures.may_pass(call.record)
+                if opening and turn == 1:
+                    self._count_opening_failure(pairing, load, call)
                 break
             self._answered.add(target)
             if turn == workload.turns or not self._may_call(pairing):
                 break
             prompt, call.reply = pairing.writer.continued(prompt, call.reply), ""
         return calls
+
+    def _count_opening_failure(self, pairing: Pairing, load: Load, call: MeasuredCall) -> None:
+        if self.plan.find and load != ALONE and failures.may_come_from_load(call.record):
+            pairing.opened -= 1  # The search goes on to a lower load, where a later trial takes this one's place.
+        elif not failures.says_busy(call.record):
+            pairing.opening_failures += 1
+
+
+def next_load(tried: Mapping[Load, bool]) -> Load | None:
+    """Doubles or halves until one load has met the limits and one has missed, and then bisects. None ends the search.
+
+    `tried` says for each load so far whether it met them.
+    """
+    start = next(iter(tried))
+    met = max((load.size for load in tried if tried[load]), default=0)
+    missed = min((load.size for load in tried if not tried[load]), default=math.inf)
+    if missed <= met * _SEARCH_PRECISION:
+        return None
+    if missed == math.inf:
+        size = min(2 * met, MOST_USERS if start.users else MOST_RATE)
+    else:
+        size = math.sqrt(met * missed) if met else missed / 2
+    if start.users:
+        load = Load(users=max(round(size), 1))
+    elif size < min(start.size / 40, 0.1):  # Each halving of a rate doubles the time that a step takes.
+        return None
+    else:
+        size = float(f"{size:.3g}")
+        load = Load(rate=size) if start.rate else Load(speedup=size)
+    return None if load in tried else load
 
 
 def arrival_times(rate: float, trials: int) -> list[float]:

@@ -79,13 +79,26 @@ def test_prefill_speed_needs_a_long_prompt(tokens, speed):
         ({"reasoning_tokens": 599, "reasoning_resumed": True}, "hidden", None),
         ({"reasoning_tokens": 999}, "hidden", None),
         ({"reasoning_concealed": True}, "hidden", None),
-        ({"first_frame_tokens": 200}, "none", 800 / 8),
-        ({"sizes": (100, 899)}, "none", 900 / 8),
+        ({"first_frame_tokens": 50}, "none", 950 / 8),
+        ({"sizes": (40, 959)}, "none", 960 / 8),
     ],
 )
 def test_decode_speed_counts_only_tokens_that_were_seen_to_arrive(reply, reasoning, decode_speed):
     call = describe(answer=10.0, **reply)
     assert (call["reasoning"], call.get("decode_speed"), call["generation_speed"]) == (reasoning, decode_speed, 125)
+
+
+@pytest.mark.parametrize(
+    ("reply", "headline"),
+    [
+        ({"first_frame_tokens": 51}, 1000 / 8),
+        ({"first_frame_tokens": 52}, 949 / 8),
+        ({"sizes": (150, 850)}, 851 / 8),
+        ({"reasoning_tokens": 400, "first_answer_tokens": 101}, 900 / 8),
+    ],
+)
+def test_the_headline_leaves_out_a_first_flight_of_over_five_percent(reply, headline):
+    assert describe(**reply)["generation_speed"] == pytest.approx(headline)
 
 
 def test_rejected_predictions_are_billed_but_have_no_speed():
@@ -105,7 +118,11 @@ def test_rejected_predictions_are_billed_but_have_no_speed():
         ("slow_consumer", {"first": Bounds(1, 4, "busy_process"), "end": Bounds(5, 12, "slow_consumer")}),
         ("busy_process", {"first": Bounds(1, 4), "end": 4.1}),
         ("short_generation", {"end": 4.199, "sizes": (500, 500)}),
+        ("short_generation", {"end": 4.199, "compressed": True}),
+        ("compressed", {"end": 4.001, "compressed": True}),
+        ("compressed", {"sizes": (210, 790), "compressed": True}),
         ("buffered", {"sizes": (210, 790), "output_tokens": None}),
+        ("usage_not_asked", {"output_tokens": None, "usage_not_asked": True}),
         ("no_usage", {"output_tokens": None, "request": CHAT._replace(choices=2)}),
         ("multiple_choices", {"request": CHAT._replace(choices=2)}),
     ],
@@ -157,7 +174,7 @@ def test_embeddings_have_a_duration_and_no_figure_of_a_chat():
 def test_an_error_wins_over_a_finish_reason_and_keeps_the_first_token():
     call = describe(error="ReadError")
     assert (call["outcome"], call["error.type"], call["time_to_first_token"]) == ("error", "ReadError", 4)
-    assert not {"generation_time", "provider_duration", "withheld", "unanswered_wait"} & call.keys()
+    assert not {"generation_time", "provider_duration", "withheld"} & call.keys()
 
 
 @pytest.mark.parametrize(
@@ -165,13 +182,98 @@ def test_an_error_wins_over_a_finish_reason_and_keeps_the_first_token():
     [
         ({"finished": False}, "cancelled", None),
         ({"finished": False, "exhausted": True}, "error", "incomplete_stream"),
-        ({"interrupted": True}, "cancelled", None),
+        ({"cancelled": True}, "cancelled", None),
     ],
 )
-def test_a_stream_that_ends_before_its_first_token_has_an_unanswered_wait(ending, outcome, error):
+def test_a_stream_that_ends_before_its_first_token_waited_to_its_end(ending, outcome, error):
     call = describe(first=None, end=None, **ending)
-    assert (call["outcome"], call.get("error.type"), call["unanswered_wait"]) == (outcome, error, 13.5)
+    assert (call["outcome"], call.get("error.type")) == (outcome, error)
     assert (call["stream_wait"], call["wait_outcome"]) == (13.5, outcome)
+
+
+@pytest.mark.parametrize(("first", "wait", "outcome"), [(None, 13.5, "interrupted"), (4, 4.5, "token")])
+def test_a_user_who_breaks_in_ends_the_wait_unless_a_token_has(first, wait, outcome):
+    call = describe(first, None, cancelled=True, interrupted=True)
+    assert (call["outcome"], call["stream_wait"], call["wait_outcome"]) == ("cancelled", wait, outcome)
+    assert call["gen_ai.response.finish_reasons"] == ("interrupted",)
+
+
+@pytest.mark.parametrize(
+    ("audio", "ending", "wait", "outcome"),
+    [
+        (4, {}, 4.5, "token"),
+        (4, {"error": "500"}, 4.5, "token"),
+        (None, {"error": "500"}, 13.5, "error"),
+        (None, {"finished": False}, 13.5, "cancelled"),
+        (None, {}, 1.5, "token"),
+    ],
+)
+def test_a_listener_waits_for_audio_and_not_for_its_transcript(audio, ending, wait, outcome):
+    frames = [(1, Content.TEXT, 5), *([(audio, Content.AUDIO, 100)] if audio else [])]
+    call = short(replay(frames, audio_due=True, **ending))
+    assert (call["stream_wait"], call["wait_outcome"], call["perceived_time_to_first_token"]) == (wait, outcome, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("arrival", "wait", "outcome"), [(0.3, 0.3, "token"), (Bounds(0.3, 4), 0.3, "interrupted"), (None, 2, "cancelled")]
+)
+def test_a_reply_that_the_app_left_lying_was_waited_for_only_until_it_came(arrival, wait, outcome):
+    call = Call(CHAT, 0.0)
+    call.dispatched(0.0)
+    call.moved_on()
+    if arrival:
+        call.arrived(Frame(Content.TEXT, 1, 0), at(arrival))
+        call.read(Content.TEXT, 4.0)
+    call.attempt_ended(Bounds(2.0, 5.0))
+    found = short(call.ended(5.0))
+    assert (found["stream_wait"], found["wait_outcome"]) == (wait, outcome)
+
+
+@pytest.mark.parametrize(
+    ("closed", "finish", "pause"),
+    [(exactly(9), None, 6), (exactly(3.5), None, 2), (Bounds(6, 9), None, 3), (exactly(9), 7, 4)],
+    ids=["silent to the end", "an earlier pause", "unread from then on", "an error frame that was read late"],
+)
+@pytest.mark.parametrize("error", [None, "ReadTimeout"])
+def test_the_last_silence_of_an_unfinished_stream_is_a_pause(closed, finish, pause, error):
+    call = Call(CHAT, 0.0)
+    call.dispatched(0.0)
+    for arrival in (1, 3):
+        call.arrived(Frame(Content.TEXT, 1, 0), exactly(arrival))
+    if finish:
+        call.arrived(Frame(Content.NONE, 0, 0, finishes=True), exactly(finish))
+    call.attempt_ended(closed, error=error)
+    assert short(call.ended(9.0))["longest_pause"] == pause
+
+
+@pytest.mark.parametrize(("longest_gap", "pause"), [(0.03, 0.01), (0.5, None), (math.inf, None)])
+def test_a_run_may_hide_a_pause_unless_its_gaps_are_known_to_be_short(longest_gap, pause):
+    call = Call(CHAT, 0.0)
+    call.dispatched(0.0)
+    call.responded(Reply(streamed=True, finished=True, output_tokens=101))
+    call.arrived(Frame(Content.TEXT, 5, 0), exactly(1))
+    call.arrived(Frame.run(Content.TEXT, [5] * 100, range(100)), exactly(2), longest_gap)
+    found = short(call.ended(2.0))
+    assert (found.get("longest_pause"), found["decode_speed"]) == (pause, 100)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "ending", "gap"),
+    [
+        ([1, 1.5, 2], {}, 0),
+        ([1, 2.5, 2.6], {}, 0.5),
+        ([1, 2.5, 4.5], {}, 1.5),
+        ([1, 1.1, 2.9], {}, 0),
+        ([1, Bounds(1.1, 1.9)], {}, 0),
+        ([1, Bounds(1.5, 2.5)], {}, None),
+        ([1, 1.5], {"error": "ReadTimeout"}, 10),
+        ([1, 2.5], {"audio_rate": None}, None),
+    ],
+)
+def test_the_audio_gap_is_the_silence_that_a_listener_hears(arrivals, ending, gap):
+    """Each piece plays for a second."""
+    call = short(replay([(each, Content.AUDIO, 100) for each in arrivals], **{"audio_rate": 100, **ending}))
+    assert call.get("audio_gap") == gap
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.decoding import cut, decode, decoder_for, describe, filtered, in_pieces, replay
 from support.formats import FORMATS, aws, line, sse
 
-from tokenpace._core.reply import Content
+from tokenpace._core.reply import Content, Frame
 from tokenpace._wire import decoder as decoder_module
 from tokenpace._wire.routes import match
 
@@ -97,7 +97,7 @@ def test_a_whole_reply_gives_counts_and_no_first_token(format):
     decoded = decode(in_pieces(reply, 50), path, body, "application/json")
     assert decoded.counts[:2] == (32, 5)
     assert decoded.reply.finished and not (decoded.reply.streamed or decoded.reply.unreadable)
-    assert decoded.frames == decoded.by_read[-1] == [(Content.NONE, 0, len(reply))]
+    assert decoded.frames == decoded.by_read[-1] == [Frame(Content.NONE, 0, len(reply))]
 
 
 def test_a_stream_request_may_be_answered_with_one_document(format):

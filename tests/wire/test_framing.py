@@ -81,7 +81,9 @@ def test_frames_that_only_add_text_are_not_parsed(name, monkeypatch):
     decoder = decoder_for(format.path, format.body, format.content_type)
     decoder.feed(b"".join(opening + tokens[:2]))
     monkeypatch.setattr(decoder_module, "parse", None)
-    assert [frame[:2] for data in tokens[2:] for frame in decoder.feed(data)] == [(Content.TEXT, 5)] * 2
+    assert [(frame.content, frame.size) for data in tokens[2:] for frame in decoder.feed(data)] == [
+        (Content.TEXT, 5)
+    ] * 2
 
 
 def test_a_frame_has_its_own_end_however_much_came_with_it():

@@ -92,7 +92,7 @@ def test_what_is_no_token(fields):
 )
 def test_reasoning_is_a_token_and_a_summary_of_it_counts_as_hidden(model, fields, streamed):
     decoded = decode([delta(**fields, beside={"model": model})])
-    assert decoded.frames[0][:2] == (Content.REASONING, 1)
+    assert (decoded.frames[0].content, decoded.frames[0].size) == (Content.REASONING, 1)
     assert decoded.reply.reasoning == ("streamed" if streamed else "hidden")
 
 

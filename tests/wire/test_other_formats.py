@@ -277,7 +277,7 @@ def test_sglang_sends_all_the_text_so_far_or_only_the_latest(cumulative):
     pieces = ["<think>", "a", "a", "</think>", "b"]
     texts = ["".join(pieces[: index + 1]) if cumulative else piece for index, piece in enumerate(pieces)]
     frames = [sse({"text": text, "meta_info": {"completion_tokens": 2 * i + 2}}) for i, text in enumerate(texts)]
-    found = [frame[:2] for frame in read("sglang", *frames).frames]
+    found = [(frame.content, frame.size) for frame in read("sglang", *frames).frames]
     assert found == [(Content.REASONING, 2)] * 4 + [(Content.TEXT, 2)]
 
 

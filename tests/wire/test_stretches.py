@@ -284,7 +284,10 @@ def test_think_tags_may_be_cut_anywhere(texts, kinds, reasoning):
     assert decoded.reply.reasoning == reasoning
 
 
-@pytest.mark.parametrize("reason", ["abort", "insufficient_system_resource", "network_error", "engine_overloaded"])
+@pytest.mark.parametrize(
+    "reason",
+    ["abort", "insufficient_system_resource", "network_error", "engine_overloaded", "schema_enforcement_failed"],
+)
 @pytest.mark.parametrize(
     ("name", "frame"),
     [
@@ -298,6 +301,67 @@ def test_think_tags_may_be_cut_anywhere(texts, kinds, reasoning):
 def test_a_reply_that_the_engine_gave_up_is_an_error(name, frame, reason):
     call = call_of(name, [(0.1, FORMATS[name].frames(1, 9)[1][0]), (0.5, frame(reason))])
     assert (call["outcome"], call["error.type"]) == ("error", reason)
+
+
+@pytest.mark.parametrize(
+    ("name", "frame", "reason"),
+    [
+        *(
+            ("gemini", candidate(finishReason=reason), reason)
+            for reason in (
+                *("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"),
+                *("MISSING_THOUGHT_SIGNATURE", "NO_IMAGE", "PUP_LIMITED_DISABLED"),
+            )
+        ),
+        ("openai-chat", chat("function_call_filter: MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
+        ("bedrock-converse", aws("messageStop", {"stopReason": "malformed_tool_use"}), "malformed_tool_use"),
+        ("bedrock-converse", aws("messageStop", {"stopReason": "malformed_model_output"}), "malformed_model_output"),
+        ("cohere-v2", typed({"type": "message-end", "delta": {"finish_reason": "TIMEOUT"}}), "TIMEOUT"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_reply_that_the_provider_marks_as_unusable_is_an_error(name, frame, reason):
+    call = call_of(name, [(0.5, frame)])
+    assert (call["outcome"], call["error.type"], call["wait_outcome"]) == ("error", reason, "error")
+
+
+def claude_ending(at, output, reason):
+    delta = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}
+    return [(at, typed(delta)), (at, CLAUDE_STOP)]
+
+
+TOOL_OPENS = [(0.6, block(type="tool_use", name="save", input={}))]
+PHRASES = [(0.3 + index / 20, chat(content="word " * 5)) for index in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("name", "timeline"),
+    [
+        ("anthropic", words(0.3, 30, CLAUDE_WORD) + TOOL_OPENS + claude_ending(3.3, 300, "max_tokens")),
+        ("anthropic", words(0.3, 30, CLAUDE_WORD) + TOOL_OPENS + claude_ending(0.75, 45, "max_tokens")),
+        ("openai-chat", words(0.3, 100) + ending(1.8, 150, "length")),
+        ("openai-chat", PHRASES + ending(1.8, 150, "content_filter")),
+        ("openai-chat", words(0.3, 30) + ending(3.3, 300, "stop")),
+    ],
+    ids=["a long input", "a short input", "a call that never opened", "filtered", "a call that did not parse"],
+)
+def test_tokens_that_were_held_back_and_dropped_give_no_speed(name, timeline):
+    call = call_of(name, timeline)
+    assert (call["outcome"], call["withheld"]) == ("ok", "undelivered_tokens")
+
+
+@pytest.mark.parametrize(
+    "timeline",
+    [
+        words(0.3, 100) + ending(2, 100, "length"),
+        PHRASES + ending(1.4, 100, "length"),
+        PHRASES + ending(2, 100, "stop"),
+        PHRASES + ending(1.25, 100, "length")[:1] + ending(2, 100)[1:],
+    ],
+    ids=["every token came", "a usual wait", "nothing was cut off", "only the counts were late"],
+)
+def test_a_late_finish_alone_keeps_the_speed(timeline):
+    assert call_of("openai-chat", timeline)["decode_speed"] == ABOUT_100
 
 
 @pytest.mark.parametrize("reason", ["length", "content_filter", "tool_calls", "time_limit", "SAFETY"])

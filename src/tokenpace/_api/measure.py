@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _runtime
 from .._clock import now
 from .._core import names
-from .._core.bounds import exactly
+from .._core.bounds import Bounds, exactly
 from .._core.reply import Content, Frame, Reply, Request
 from .._export.text import clean
 from .._guard import Ignoring, guarded, warn_once
@@ -31,6 +31,7 @@ class measure:
         self._model, self._provider, self._count_tokens = model, provider, count_tokens
         self._reply = Reply()
         self._tokens = self._reasoning_tokens = 0
+        self._last_token = 0.0
 
     def __enter__(self) -> "measure":
         return self.start()
@@ -49,7 +50,7 @@ class measure:
     def __del__(self) -> None:
         """A handler that never ran must not keep the call, and its session, open."""
         if self._open:
-            self.cancel()
+            guarded(self._finish)(forgotten=True)
 
     def start(self) -> "measure":
         """Starts the clock. The call takes the labels and sessions that hold here, wherever it ends."""
@@ -65,7 +66,7 @@ class measure:
             opened.call.arrived(frame, exactly(at))
             opened.call.read(frame.content, at)
             self._reply.streamed = True
-            self._tokens += 1
+            self._tokens, self._last_token = self._tokens + 1, at
             if reasoning:
                 self._reply.reasoning_streamed = True
                 self._reasoning_tokens += 1
@@ -120,9 +121,9 @@ class measure:
             if opened := runtime.open_call(request, now(), {names.PROVIDER: clean(self._provider)}):
                 opened.call.dispatched(now())
                 opened.call.responded(self._reply)
-                self._open = opened
+                self._open, self._last_token = opened, opened.call.start
 
-    def _finish(self, *, complete: bool = False, error: str | None = None) -> None:
+    def _finish(self, *, complete: bool = False, error: str | None = None, forgotten: bool = False) -> None:
         at, reply = now(), self._reply
         opened, self._open = self._open, None
         if not opened:
@@ -134,7 +135,8 @@ class measure:
             opened.call.request = opened.call.request._replace(stream=False)
             opened.call.arrived(_WHOLE, exactly(at))
         reply.finished = complete
-        opened.call.attempt_ended(exactly(at), exhausted=complete, error=error)
+        # Nobody was listening to a forgotten call, so its last silence may not be the model's.
+        opened.call.attempt_ended(Bounds(self._last_token if forgotten else at, at), exhausted=complete, error=error)
         opened.finish(at)
 
 

@@ -7,6 +7,7 @@ The connection is watched while a call is open. A voice connection is watched be
 server that starts the clock. Each quiet moment begins a new watch, so that one turn's doubts do not burden the next.
 """
 
+import math
 import threading
 from collections import deque
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from .._clock import now
 from .._clock.departure import ONE_FLIGHT, left_between
 from .._clock.watch import Watch
 from .._core import names
-from .._core.bounds import TOLERANCE, Bounds, exactly
+from .._core.bounds import TOLERANCE, Bounds
+from .._core.call import Call
 from .._guard import guarded, warn_once
 from .._open_call import OpenCall
 from .._wire import providers
@@ -44,6 +46,7 @@ class Conversation:
         self._calls: dict[Turn, _Measured] = {}
         self._unread: deque[Bounds] = deque()
         self._caught_up = self._last_arrived = self._last_send = now()
+        self._last_request = -math.inf
         self._watch: Watch[None] | None = None
         self._watched_from = 0  # The offset at which the watch began.
         self._is_lost = self._is_over = False
@@ -74,6 +77,8 @@ class Conversation:
             return None
         with self._lock:
             self._apply(events := self._dialogue.sent(text := _text(message), at), at)
+            if events:
+                self._last_request = at
         return events[0].turn if events and len(text) <= ONE_FLIGHT else None
 
     @guarded
@@ -160,7 +165,7 @@ class Conversation:
             if step is Step.OPENED:
                 self._open(turn, at)
             elif measured := self._calls.get(turn):
-                call = measured.open_call.call
+                call = self._call(turn, measured)
                 if step is Step.ARRIVED and arrival:
                     call.arrived(frame, arrival)
                     call.read(frame.content, at)
@@ -169,6 +174,11 @@ class Conversation:
                     call.sent(turn.dispatch)
                 else:
                     self._close(turn, step, at)
+
+    def _call(self, turn: Turn, measured: _Measured) -> Call:
+        if self._last_request > turn.start.latest:
+            measured.open_call.call.moved_on()
+        return measured.open_call.call
 
     def _open(self, turn: Turn, at: float) -> None:
         if len(self._calls) >= _MOST_OPEN:
@@ -206,15 +216,21 @@ class Conversation:
         if not self._is_measured():
             return
         with self._lock:
-            self._is_over = True
+            self._is_over, closed = True, Bounds(min(self._silent_until(), at), at)
             self._stop_watch()
             self._apply(self._dialogue.closed(), at)
             code = self._ends.close_code
+            error = f"close_{code}" if failed and code not in _ORDERLY_CLOSES else None
             for turn, measured in list(self._calls.items()):
-                if failed and not turn.reply.finished:
-                    error = None if code in _ORDERLY_CLOSES else f"close_{code}"
-                    measured.open_call.call.attempt_ended(exactly(at), exhausted=True, error=error)
+                if not turn.reply.finished:
+                    self._call(turn, measured).attempt_ended(closed, exhausted=failed, error=error)
                 self._close(turn, Step.ENDED, at)
+
+    def _silent_until(self) -> float:
+        """The last time at which the server is known to have sent no more than the app has taken."""
+        if self._unread:
+            return self._unread[0].earliest
+        return max(self._watch.last_waited(0), self._last_arrived) if self._watch else self._last_arrived
 
 
 def _text(message: object) -> str:

@@ -3,7 +3,8 @@
     state        event              next
     WAITING      dispatched         IN_FLIGHT    An attempt begins.
     IN_FLIGHT    sent, responded,   IN_FLIGHT    Each tells more about that attempt.
-                 arrived, read
+                 arrived, read,
+                 moved_on
     IN_FLIGHT    attempt_ended      WAITING
     either       ended              OVER         Gives the record.
 
@@ -18,6 +19,7 @@ The rules:
 """
 
 import enum
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -45,14 +47,19 @@ class Attempt:
     reply: Reply = field(default_factory=Reply)
     tokens: Tokens = field(default_factory=Tokens)
     last_frame: Bounds | None = None
+    finish: Bounds | None = None
+    """Of the frame that said that the reply was over."""
     first_token_read: float | None = None
     first_text_read: float | None = None
+    first_audio_read: float | None = None
+    moved_on: bool = False
+    """The app sent a later request while it had yet to read its answer to this one."""
 
     outcome: str = "cancelled"
     error: str | None = None
     left_early: bool = False
     closed: Bounds = field(default=exactly(0.0))
-    """From when the provider was last known to be at work, to when the app gave the attempt up."""
+    """From the last time at which nothing more is known to have come, to when the app gave the attempt up."""
 
 
 class CallRecord(NamedTuple):
@@ -93,20 +100,43 @@ class Call:
         if attempt := self._in_flight():
             attempt.reply, attempt.request_id = reply, request_id
 
-    def arrived(self, frame: Frame, arrival: Bounds) -> None:
-        """A frame reached this machine. Frames are reported in order, but may be reported long after."""
+    def arrived(self, frame: Frame, arrival: Bounds, longest_gap: float = math.inf) -> None:
+        """A frame reached this machine. Frames are reported in order, but may be reported long after.
+
+        For a run, `arrival` is that of its last event, and none came more than `longest_gap` after the one before.
+        """
         if attempt := self._in_flight():
             attempt.last_frame = arrival
+            if frame.finishes:
+                attempt.finish = arrival
             if frame.content:
-                attempt.tokens.add(frame, arrival)
+                attempt.tokens.add(frame, arrival, longest_gap, attempt.reply.audio_rate)
 
     def read(self, content: Content, at: float) -> None:
-        """The app was handed a frame. Only the first token and the first text matter."""
+        """The app was handed a frame. Only the first token, the first text and the first audio matter."""
         if (attempt := self._in_flight()) and content:
+            if attempt.moved_on and attempt.last_frame:
+                at = attempt.last_frame.latest
             if attempt.first_token_read is None:
                 attempt.first_token_read = at
             if attempt.first_text_read is None and content >= Content.TEXT:
                 attempt.first_text_read = at
+            if attempt.first_audio_read is None and content == Content.AUDIO:
+                attempt.first_audio_read = at
+
+    def moved_on(self) -> None:
+        """The app has sent a later request, and may leave this reply lying. Its wait then ends with the arrival."""
+        if (attempt := self._in_flight()) and not attempt.moved_on:
+            attempt.moved_on = (
+                attempt.first_audio_read if attempt.reply.audio_due else attempt.first_token_read
+            ) is None
+
+    @property
+    def awaits_first_read(self) -> bool:
+        """Whether `read` has yet to hear of the first text, or of the first audio that a transcript has promised."""
+        if not (attempt := self._in_flight()):
+            return False
+        return (attempt.first_audio_read if attempt.reply.audio_due else attempt.first_text_read) is None
 
     def attempt_ended(self, closed: Bounds, *, exhausted: bool = False, error: str | None = None) -> None:
         """`exhausted`: the body was read to its end. With neither that nor `error`, the app left."""
@@ -117,7 +147,9 @@ class Call:
         complete = reply.finished or (has_no_last_frame and exhausted) or (reply.unreadable and reply.streamed)
         attempt.closed, attempt.left_early = closed, not (exhausted or reply.terminal)
         attempt.error = reply.error or error or ("incomplete_stream" if exhausted and not complete else None)
-        attempt.outcome = "error" if attempt.error else "ok" if complete and not reply.interrupted else "cancelled"
+        attempt.outcome = "error" if attempt.error else "ok" if complete and not reply.cancelled else "cancelled"
+        if attempt.outcome != "ok":
+            attempt.tokens.fell_silent((attempt.finish or closed).earliest, reply.audio_rate)
 
     def ended(self, at: float, *, cancelled: bool = False) -> CallRecord | None:
         """None if the record has been given already. `cancelled`: the app left while it waited to try again."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import catalog, names
 from .bounds import TOLERANCE, Bounds, trusted
-from .reply import Reply, Request
+from .reply import Content, Reply, Request
+from .tokens import Stretch
 
 if TYPE_CHECKING:
     from .call import Attempt
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 PREFILL_FROM = 16_000
 """Input tokens. Below this the wait for the first token is mostly queue and round trip."""
 SHORTEST_GENERATION = 0.2
+_USUAL_FINISH = 0.2  # Seconds that a server may take, after its last token, to say that the reply is over.
+_UNSENT_TOKENS = 5  # A server may count so many that it never sends, such as those that mark the end of a turn.
 _SIZES, _SIZE_LIMITS = list(names.PROMPT_SIZES), list(names.PROMPT_SIZES.values())
 
 Attributes = dict[str, Any]
@@ -43,6 +46,7 @@ def describe(
         catalog.CONNECT_TIME.name: last.connect_time,
         **_counts(last.reply),
         **_audio(last),
+        catalog.LONGEST_PAUSE.name: _longest_pause(last),
     }
     if last.outcome == "ok" and last.last_frame and not last.reply.unreadable:
         found |= _whole_reply(last, last.last_frame, ended)
@@ -87,18 +91,38 @@ def _first_tokens(attempt: "Attempt") -> Attributes:
 
 
 def _app_waited(request: Request, start: float, attempt: "Attempt", ended: float) -> Attributes:
-    """These are the app's own times, so they are never in doubt."""
-    if not attempt.start_known:
+    """These are the app's own times, so they are in no doubt, unless it had moved on and an arrival stands in."""
+    if not attempt.start_known or not (request.stream or attempt.first_token_read is not None):
         return {}
-    if attempt.first_token_read is not None:
-        wait, outcome = attempt.first_token_read - start, "token"
-        found = {catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name: wait}
-    elif request.stream:
-        wait, outcome = ended - start, "empty" if attempt.outcome == "ok" else attempt.outcome
-        found = {} if attempt.outcome == "ok" else {catalog.UNANSWERED_WAIT.name: wait}
+    if attempt.moved_on:
+        first = attempt.tokens.audio or attempt.tokens.all
+        if first and not trusted(first.first.latest - start, first.first.doubt):
+            return {catalog.STREAM_WAIT.name: max(first.first.earliest - start, 0.0), names.WAIT_OUTCOME: "interrupted"}
+        ended = max((attempt.finish or attempt.closed).earliest, start)
+    if (until := _answered(attempt)) is not None:
+        outcome = "token"
+    elif attempt.outcome == "ok":
+        until, outcome = ended, "empty"
     else:
-        return {}
-    return {**found, catalog.STREAM_WAIT.name: wait, names.WAIT_OUTCOME: outcome}
+        until, outcome = ended, "interrupted" if attempt.reply.interrupted else attempt.outcome
+    found = {catalog.STREAM_WAIT.name: max(until - start, 0.0), names.WAIT_OUTCOME: outcome}
+    if attempt.first_token_read is not None:
+        found[catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name] = max(attempt.first_token_read - start, 0.0)
+    return found
+
+
+def _answered(attempt: "Attempt") -> float | None:
+    """When the app's wait ended: at the first token or, since a listener waits for sound, at the first audio."""
+    if attempt.first_audio_read is not None:
+        return attempt.first_audio_read
+    if attempt.first_token_read is not None and (audio := attempt.tokens.audio):
+        return max(audio.first.latest, attempt.first_token_read)  # Nothing announced it, so its read went unnoted.
+    return None if attempt.reply.audio_due and attempt.outcome != "ok" else attempt.first_token_read
+
+
+def _longest_pause(attempt: "Attempt") -> float | None:
+    reply = attempt.reply
+    return None if reply.unreadable or reply.server_tools else attempt.tokens.longest_pause()
 
 
 def _whole_reply(attempt: "Attempt", end: Bounds, ended: float) -> Attributes:
@@ -111,24 +135,41 @@ def _whole_reply(attempt: "Attempt", end: Bounds, ended: float) -> Attributes:
     return found
 
 
+class _Sent(NamedTuple):
+    """The part of a reply whose tokens were sent as they were written."""
+
+    stretch: Stretch
+    tokens: int | None
+    first_frame: int | None
+
+    def first_flight(self) -> float | None:
+        return self.stretch.first_flight(self.tokens, self.first_frame) if self.tokens else None
+
+
 def _generation(request: Request, attempt: "Attempt") -> Attributes:
-    reply, tokens, run = attempt.reply, attempt.tokens, attempt.tokens.all
+    reply, every = attempt.reply, attempt.tokens.all
     found: Attributes = {}
     time = doubted = None
-    if run and not reply.unreadable:
-        time = found[catalog.GENERATION_TIME.name] = between(run.first, run.last)
-        found[catalog.LONGEST_PAUSE.name] = None if reply.server_tools else tokens.longest_pause()
+    if every and not reply.unreadable:
+        time = found[catalog.GENERATION_TIME.name] = between(every.first, every.last)
         if time is None:
-            doubted = max(run.first, run.last, key=lambda arrival: arrival.doubt).cause
+            doubted = max(every.first, every.last, key=lambda arrival: arrival.doubt).cause
+    written = max((reply.output_tokens or 0) - (reply.rejected_tokens or 0), 0)
+    sent = _sent(attempt, written)
+    is_held = attempt.tokens.buffered(written) or (sent is not None and sent.stretch.drained_backlog(sent.tokens))
+    is_held_by_compression = is_held and reply.compressed
     applies = {
         "not_streamed": not reply.streamed,
         "unreadable": reply.unreadable,
-        "no_output": not run,
+        "no_output": not every,
         "server_tools": reply.server_tools,
-        "audio": reply.spoken or tokens.audio is not None,
+        "audio": reply.spoken or attempt.tokens.audio is not None,
         "continued": reply.continued,
-        "short_generation": (time or 0) < SHORTEST_GENERATION,
-        "buffered": tokens.buffered(reply.output_tokens),
+        "short_generation": (time or 0) < SHORTEST_GENERATION and not is_held_by_compression,
+        "compressed": is_held_by_compression,
+        "buffered": is_held,
+        "undelivered_tokens": sent is not None and _dropped_tokens(attempt, sent),
+        "usage_not_asked": not reply.output_tokens and reply.usage_not_asked,
         "no_usage": not reply.output_tokens,
         "multiple_choices": request.choices > 1,
     }
@@ -136,37 +177,62 @@ def _generation(request: Request, attempt: "Attempt") -> Attributes:
     found[names.WITHHELD] = reason
     if reason == "no_usage" and attempt.left_early:
         found[names.LEFT_EARLY] = True
-    if reason is None and time and reply.output_tokens:
-        written = reply.output_tokens - (reply.rejected_tokens or 0)
-        found[catalog.GENERATION_SPEED.name] = written / time if written > 0 else None
-        if speed := _decode_speed(attempt, written):
+    if reason is None and time and written:
+        # Tokens that came with the first were written before the clock started. A few make no odds.
+        early = (sent.first_flight() or 1) - 1 if sent and every and sent.stretch.first is every.first else 0
+        found[catalog.GENERATION_SPEED.name] = (written - early if early > TOLERANCE * written else written) / time
+        if sent and (speed := _decode_speed(sent)):
             found[catalog.DECODE_SPEED.name] = speed
             found[catalog.TIME_PER_OUTPUT_TOKEN.name] = 1 / speed
     return found
 
 
-def _decode_speed(attempt: "Attempt", written: int) -> float | None:
-    """Counts only the tokens that arrived, over the time in which they did."""
-    reply = attempt.reply
+def _sent(attempt: "Attempt", written: int) -> _Sent | None:
+    """With hidden reasoning that is the answer, whose count is known only if the reasoning's is."""
+    reply, tokens = attempt.reply, attempt.tokens
     if reply.reasoning != "hidden":
-        run, tokens, first = attempt.tokens.all, written, reply.first_frame_tokens
-    elif reply.reasoning_tokens is not None and not reply.reasoning_resumed:
-        run, tokens, first = attempt.tokens.answer, written - reply.reasoning_tokens, reply.first_answer_tokens
-    else:
+        return tokens.all and _Sent(tokens.all, written, reply.first_frame_tokens)
+    if reply.reasoning_resumed:
         return None
-    if not run or (time := between(run.first, run.last) or 0) < SHORTEST_GENERATION:
+    count = None if reply.reasoning_tokens is None else max(written - reply.reasoning_tokens, 0)
+    return tokens.answer and _Sent(tokens.answer, count, reply.first_answer_tokens)
+
+
+def _dropped_tokens(attempt: "Attempt", sent: _Sent) -> bool:
+    """Whether the model went on writing after the last token that came, as when a tool's input is held back.
+
+    The signs are a silence before the finish, and a count that the frames do not account for.
+    """
+    stretch, finish = sent.stretch, attempt.finish
+    if not finish or (sent.tokens and sent.tokens <= stretch.frames * (1 + TOLERANCE) + _UNSENT_TOKENS):
+        return False
+    silence = finish.latest - stretch.last.latest
+    if trusted(finish.latest - stretch.first.latest, silence):
+        return False
+    if attempt.reply.cut_off and attempt.tokens.last_content == Content.TOOL_CALL:
+        return True
+    return silence > _USUAL_FINISH and (attempt.reply.cut_off or (sent.tokens or 0) > stretch.size)
+
+
+def _decode_speed(sent: _Sent) -> float | None:
+    """Counts only the tokens that arrived after the first flight, over the time in which they did."""
+    time, flight = between(sent.stretch.first, sent.stretch.last) or 0, sent.first_flight()
+    if not (sent.tokens and flight) or time < SHORTEST_GENERATION or sent.tokens - flight < 1:
         return None
-    after_first = tokens - (first or run.first_frame_tokens(tokens))
-    return after_first / time if after_first >= 1 else None
+    return (sent.tokens - flight) / time
 
 
 def _audio(attempt: "Attempt") -> Attributes:
-    if not (run := attempt.tokens.audio):
+    reply, audio = attempt.reply, attempt.tokens.audio
+    if not audio:
         return {}
-    found = {catalog.TIME_TO_FIRST_AUDIO.name: _since_dispatch(attempt, run.first)}
-    time, seconds = between(run.first, run.last) or 0, attempt.reply.audio_seconds
-    if attempt.outcome == "ok" and seconds and run.size and time >= SHORTEST_GENERATION:
-        found[catalog.AUDIO_SPEED.name] = seconds * (1 - run.first_size / run.size) / time
+    found = {catalog.TIME_TO_FIRST_AUDIO.name: _since_dispatch(attempt, audio.first)}
+    if reply.audio_rate:
+        found[catalog.AUDIO_GAP.name] = attempt.tokens.audio_gap()
+    time = between(audio.first, audio.last) or 0
+    if attempt.outcome == "ok" and reply.audio_seconds and audio.size and time >= SHORTEST_GENERATION:
+        later = 1 - audio.first_flight(audio.size) / audio.size
+        found[catalog.AUDIO_SPEED.name] = reply.audio_seconds * later / time
     return found
 
 
@@ -197,7 +263,7 @@ def _reported(reply: Reply) -> Attributes:
     if reply.input_tokens is not None and reply.cached_tokens is not None:
         cache = "hit" if reply.cached_tokens and 2 * reply.cached_tokens >= reply.input_tokens else "miss"
     return {
-        names.FINISH_REASONS: reply.finish_reasons or None,
+        names.FINISH_REASONS: (*reply.finish_reasons, *(["interrupted"] if reply.interrupted else [])) or None,
         names.TOOL_CALLS: reply.tool_calls or None,
         names.REASONING: reply.reasoning,
         names.PROMPT_SIZE: size,

@@ -1,6 +1,7 @@
 """What a request asked for, the frames of its reply, and what these have told so far. None holds any content."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ class Request(NamedTuple):
     """An OpenAI-style stream whose app has made no choice about `stream_options.include_usage`."""
     resumes: bool = False
     """It picks up a reply that another request began, so its first frame is not that reply's first token."""
+    audio_rate: int | None = None
+    """Bytes a second, if it asks for audio in an encoding that has no header to say so."""
 
 
 class Content(enum.IntEnum):
@@ -28,14 +31,31 @@ class Content(enum.IntEnum):
     AUDIO = 4
 
 
-class Frame(NamedTuple):
-    """One event of a reply. Comments and keep-alives are none."""
+@dataclass(slots=True)
+class Frame:
+    """One event of a reply, or a *run* of routine ones that follow such an event. Keep-alives are none."""
 
     content: Content
     size: int
     """About how much content it has, without its envelope: characters, or for audio its bytes."""
     end: int
     """The offset in the body just past its last byte."""
+    finishes: bool = False
+    """It is the first to say that the reply is over, or has failed."""
+    count: int = 1
+    sizes: Sequence[int] = ()
+    ends: Sequence[int] = ()
+    """These two are of each event of a run."""
+
+    @classmethod
+    def run(cls, content: Content, sizes: Sequence[int], ends: Sequence[int]) -> "Frame":
+        if len(sizes) == 1:
+            return cls(content, sizes[0], ends[0])
+        return cls(content, sum(sizes), ends[-1], False, len(sizes), sizes, ends)
+
+    def split(self) -> list["Frame"]:
+        """Its single events."""
+        return [Frame(self.content, size, end) for size, end in zip(self.sizes, self.ends, strict=True)] or [self]
 
 
 @dataclass(slots=True)
@@ -53,8 +73,16 @@ class Reply:
     """The provider's error code, never its message."""
     refused_usage: bool = False
     """That error names `stream_options`."""
+    cancelled: bool = False
+    """The provider says that it stopped because it was told to, by the app or by the user's voice."""
     interrupted: bool = False
-    """The provider says that the user broke in, or that the app cancelled the reply."""
+    """The provider says that it was the user who broke in."""
+    cut_off: bool = False
+    """A limit or a filter stopped it, so the server may have dropped output that it was holding back."""
+    compressed: bool = False
+    """It came with a content encoding."""
+    usage_not_asked: bool = False
+    """Its format gives counts only on request, and none was made."""
     unreadable: bool = False
 
     model: str | None = None
@@ -82,9 +110,13 @@ class Reply:
     """Likewise: tokens other than reasoning as of the frame with the first answer token."""
     audio_seconds: float | None = None
     """The length of all its audio, where the encoding is known."""
+    audio_rate: int | None = None
+    """Bytes a second, likewise."""
 
     spoken: bool = False
     """It was speech, though the audio may have gone another way."""
+    audio_due: bool = False
+    """A transcript has come, and its audio is to come the same way."""
 
     server_tools: bool = False
     """The provider ran tools, compacted or fell back to another model inside the reply."""

@@ -1,79 +1,176 @@
-"""Sums up when the tokens of one reply arrived, in constant memory."""
+"""Sums up when the tokens of one reply arrived: its ends, its pauses, and whether it came at the model's own pace.
 
-from .bounds import Bounds, trusted
+A proxy that buffers changes when tokens arrive, and not when they were written. Two of its marks can be seen:
+
+- The *first flight* is what arrives together with the first token. It was written before the clock started.
+- A *backlog* that is drained arrives much faster than the rest of the reply, which then comes as it is written.
+"""
+
+import math
+from typing import NamedTuple
+
+from .bounds import TOLERANCE, Bounds, trusted
 from .reply import Content, Frame
 
-_TOGETHER = 0.01  # Frames that arrive within this time came in one burst.
-_BUFFERED = 0.2
+_TOGETHER = 0.01  # Frames that arrive within so many seconds of the first token are in its flight.
+_BUFFERED = 0.2  # A first flight with more than this share of the reply leaves too little to go by.
+_DRAINING = 2.5  # A model slows down as its context grows, but not by this factor within one reply.
+_POINT_SPACING = 1.03  # A point is kept each time the content has grown by this factor, so there are a few hundred.
+_TOKENS_IN_A_FRAME = 1.25  # Up to this mean, a frame is taken to be one token.
 
 
-class Run:
+class _Point(NamedTuple):
+    """How much had arrived by a time."""
+
+    at: float
+    size: int
+    frames: int
+    pause: float
+    """The longest since the point before."""
+
+
+class Stretch:
     """The frames from one that is the first of its kind up to the newest."""
 
     def __init__(self, frame: Frame, arrival: Bounds) -> None:
         self.first = self.last = arrival
         self.first_size = self.size = frame.size
         self.frames = 1
+        self._points = [_Point(arrival.latest, frame.size, 1, 0.0)]  # The first is the end of the first flight.
+        self._pause = 0.0
 
     def add(self, frame: Frame, arrival: Bounds) -> None:
+        self._pause = max(self._pause, (arrival.latest - self.last.latest) / frame.count)
         self.last = arrival
         self.size += frame.size
-        self.frames += 1
+        self.frames += frame.count
+        if arrival.earliest <= self.first.latest + _TOGETHER:
+            self._points, self._pause = [self._newest()], 0.0
+        elif self.size >= self._points[-1].size * _POINT_SPACING:
+            self._points.append(self._newest())
+            self._pause = 0.0
 
-    def first_frame_tokens(self, tokens: int) -> float:
-        """How many of the run's `tokens` its first frame held, going by that frame's share of the content."""
-        if not self.size or tokens <= self.frames:
-            return 1
-        return max(tokens * self.first_size / self.size, 1)
+    def _newest(self) -> _Point:
+        return _Point(self.last.latest, self.size, self.frames, self._pause)
+
+    def first_flight(self, tokens: float, first_frame: float | None = None) -> float:
+        """How many of the stretch's `tokens` came with the first, beyond what an even pace explains.
+
+        `first_frame` is the provider's count for the first frame. Without one, its share of the content decides.
+        """
+        if not first_frame:
+            first_frame = max(tokens * self.first_size / self.size, 1) if self.size and tokens > self.frames else 1
+        later = max(tokens - first_frame, 0)
+        return first_frame + round(later * self._flight_share(later))
+
+    def _flight_share(self, later_tokens: float) -> float:
+        """Of what followed the first frame."""
+        flight, time = self._points[0], self.last.latest - self.first.latest
+        if flight.frames == 1:
+            return 0.0
+        if time <= _TOGETHER:
+            return 1.0
+        start = _Point(self.first.latest, self.first_size, 1, 0.0)
+        return max(self._share(start, flight, later_tokens) - (flight.at - start.at) / time, 0.0)
+
+    def drained_backlog(self, tokens: int | None) -> bool:
+        """Whether a good part came far faster than the rest, with the first flight and the longest pause left out."""
+        start, *later = *self._points, self._newest()
+        time, tokens = self.last.latest - start.at, tokens or self.size
+        if time <= 0 or self.size == start.size:
+            return False
+        leads = [self._share(start, point, tokens) - (point.at - start.at) / time for point in later]
+        lead = max(leads)
+        if lead <= TOLERANCE or lead * time <= TOLERANCE:
+            return False
+        turn = leads.index(lead)
+        share, time_before = self._share(start, later[turn], tokens), later[turn].at - start.at
+        time_after = time - time_before - max(point.pause for point in later[turn + 1 :])
+        return share * time_after > _DRAINING * (1 - share) * time_before
+
+    def _share(self, start: _Point, point: _Point, tokens: float) -> float:
+        """Of what came after `start`, the share that had come by `point`.
+
+        Frames are the better measure where each is a token, since a token of prose has four times the characters
+        of one of digits or of Chinese.
+        """
+        if tokens <= _TOKENS_IN_A_FRAME * self.frames or self.size == start.size:
+            return (point.frames - start.frames) / (self.frames - start.frames)
+        return (point.size - start.size) / (self.size - start.size)
+
+
+class _Longest:
+    """The longest of several times, each of which is known only within limits."""
+
+    def __init__(self) -> None:
+        self._least = self._dated = self._most = 0.0
+
+    def note(self, least: float, dated: float, most: float) -> None:
+        self._least, self._dated, self._most = max(self._least, least), max(self._dated, dated), max(self._most, most)
+
+    def value(self) -> float | None:
+        return self._dated if trusted(self._dated, max(self._most - self._dated, self._dated - self._least)) else None
 
 
 class Tokens:
     def __init__(self) -> None:
-        self.all: Run | None = None
-        self.answer: Run | None = None
+        self.all: Stretch | None = None
+        self.answer: Stretch | None = None
         """All but reasoning."""
-        self.audio: Run | None = None
-        self._burst = 0, 0.0  # The content that may have come together with the first token, and by when it had.
-        self._pause = self._shortest_pause = self._longest_pause = 0.0  # The longest: as dated, at least, at most.
+        self.audio: Stretch | None = None
+        self.last_content = Content.NONE
+        self._pause, self._audio_gap = _Longest(), _Longest()
 
-    def add(self, frame: Frame, arrival: Bounds) -> None:
+    def add(self, frame: Frame, arrival: Bounds, longest_gap: float = math.inf, audio_rate: int | None = None) -> None:
+        """`longest_gap` limits the pauses inside a run. `audio_rate` is in bytes a second."""
         if self.all:
-            self._note_gap(self.all.last, arrival)
-            self.all.add(frame, arrival)
-        else:
-            self.all = Run(frame, arrival)
-        if arrival.earliest <= self.all.first.latest + _TOGETHER:
-            self._burst = self.all.size, arrival.latest
+            least, dated, most = _apart(self.all.last, arrival)
+            if frame.count > 1:  # Some pause in a run is at least as long as their mean.
+                least, dated = least / frame.count, dated / frame.count
+                most = max(min(most, longest_gap), dated)
+            self._pause.note(least, dated, most)
+        if frame.content == Content.AUDIO:
+            self._note_playback(arrival, audio_rate)
+            self.audio = _extended(self.audio, frame, arrival)
         if frame.content > Content.REASONING:
             self.answer = _extended(self.answer, frame, arrival)
-        if frame.content == Content.AUDIO:
-            self.audio = _extended(self.audio, frame, arrival)
+        self.all, self.last_content = _extended(self.all, frame, arrival), frame.content
 
-    def _note_gap(self, before: Bounds, after: Bounds) -> None:
-        if (gap := after.latest - before.latest) > self._pause:
-            self._pause = gap
-        if (gap := after.earliest - before.latest) > self._shortest_pause:
-            self._shortest_pause = gap
-        if (gap := after.latest - before.earliest) > self._longest_pause:
-            self._longest_pause = gap
+    def fell_silent(self, until: float, audio_rate: int | None) -> None:
+        """The reply was not finished, and no further token had come by `until`."""
+        if self.all:
+            silence = until - self.all.last.latest
+            self._pause.note(silence, silence, silence)
+        self._note_playback(Bounds(until, until), audio_rate)
 
-    def longest_pause(self) -> float | None:
-        doubt = max(self._longest_pause - self._pause, self._pause - self._shortest_pause)
-        return self._pause if self.all and trusted(self._pause, doubt) else None
+    def _note_playback(self, more_audio: Bounds, audio_rate: int | None) -> None:
+        """Each silence delays the rest of the playback, so in all they last as long as the latest piece was late."""
+        if self.audio and audio_rate:
+            played = self.audio.size / audio_rate
+            self._audio_gap.note(*(time - played for time in _apart(self.audio.first, more_audio)))
 
     def buffered(self, tokens: int | None) -> bool:
-        """Whether over a fifth of the content came with the first token, beyond what an even pace explains."""
-        run, (size, by) = self.all, self._burst
-        if not run or not run.size or run.last.latest <= run.first.latest:
+        """Whether over a fifth of the reply was in the first flight. One token is no flight, however few there are."""
+        if not self.all:
             return False
-        if size == run.first_size and tokens and tokens <= run.frames:
-            return False  # One token is no burst, however short the reply.
-        paced = (by - run.first.latest) / (run.last.latest - run.first.latest)
-        return size / run.size - paced > _BUFFERED
+        tokens = tokens or max(self.all.size, self.all.frames)
+        flight = self.all.first_flight(tokens)
+        return flight >= 2 and flight > _BUFFERED * tokens
+
+    def longest_pause(self) -> float | None:
+        return self._pause.value() if self.all else None
+
+    def audio_gap(self) -> float | None:
+        return self._audio_gap.value() if self.audio else None
 
 
-def _extended(run: Run | None, frame: Frame, arrival: Bounds) -> Run:
-    if run is None:
-        return Run(frame, arrival)
-    run.add(frame, arrival)
-    return run
+def _apart(before: Bounds, after: Bounds) -> tuple[float, float, float]:
+    """The time between two moments: at least, as dated, and at most."""
+    return after.earliest - before.latest, after.latest - before.latest, after.latest - before.earliest
+
+
+def _extended(stretch: Stretch | None, frame: Frame, arrival: Bounds) -> Stretch:
+    if stretch is None:
+        return Stretch(frame, arrival)
+    stretch.add(frame, arrival)
+    return stretch

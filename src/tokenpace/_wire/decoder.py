@@ -96,10 +96,11 @@ class JsonDecoder:
 
         if not self._parse(name, payload):
             return None
-        content, size = self._tally.end_frame()
+        frame = self._tally.end_frame(end)
+        content, size = frame.content, frame.size
         is_plain = label and content and size == len(text) and not self._tally.in_tag
         self._label, self._content = label if is_plain else None, content
-        return Frame(content, size, end)
+        return frame
 
     def _parse(self, name: str, payload: bytes) -> bool:
         if payload == _DONE:

@@ -9,7 +9,7 @@
 import re
 from typing import Any
 
-from tokenpace._core.reply import Content, Reply, Request
+from tokenpace._core.reply import Content, Frame, Reply, Request
 from tokenpace._wire.fields import OTHER, Json, code, count, mapping, mappings, name, text
 from tokenpace._wire.reasoning import ThinkTags, summarises
 
@@ -17,11 +17,17 @@ _MAX_CHOICES = 128
 _MAX_TOOLS = 32
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.:/-]{0,127}", re.ASCII)
 _DEFAULT_TIERS = {"default", "auto", "standard", "standard_only", "on_demand", "unspecified"}
-_GAVE_UP = re.compile(
-    r"abort(ed)?|cancell?ed|failed|timeout|insufficient_system_resources?|(\w+_)?(error|overloaded)|error_\w+",
-    re.IGNORECASE,
+_FAILED = re.compile(
+    r"""
+    abort(ed)? | cancell?ed | timeout | insufficient_system_resources? | (\w+_)?(error|overloaded|failed) | error_\w+
+    | malformed_\w+                                                             # Gemini, Bedrock
+    | unexpected_tool_call | too_many_tool_calls | missing_thought_signature    # Gemini
+    | no_image | max_regeneration_reached | pup_limited_disabled
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
-"""The finish reasons of an engine that did not finish."""
+"""The finish reasons by which a provider says that it could not give a usable reply. A limit or a filter is none."""
+_CUT_OFF = re.compile(r"length|limit|max_|exceeded|continuation|filter|guardrail|refusal|safety|recitation", re.I)
 
 
 class Tally:
@@ -32,18 +38,20 @@ class Tally:
         """What a format has to remember from one frame to the next."""
         self._content, self._size = Content.NONE, 0  # Of the frame being read.
         self._before = Content.NONE  # The highest of the frames before it.
+        self._finished = False
         self._reasons: dict[int, str] = {}
         self._thought = False
         self._tags = ThinkTags()
         self._model: object = None
         self._id: object = None
 
-    def end_frame(self) -> tuple[Content, int]:
-        """What the frame that has been read carried, and how much of it."""
-        carried = self._content, self._size
+    def end_frame(self, end: int = 0) -> Frame:
+        """The frame that has been read."""
+        is_over = self.reply.finished or self.reply.error is not None
+        frame = Frame(self._content, self._size, end, finishes=is_over and not self._finished)
         self._before = max(self._before, self._content)
-        self._content, self._size = Content.NONE, 0
-        return carried
+        self._content, self._size, self._finished = Content.NONE, 0, is_over
+        return frame
 
     @property
     def in_tag(self) -> bool:
@@ -85,9 +93,19 @@ class Tally:
         if text(content):
             self.carries(Content.TEXT, len(text(content)))
 
+    def transcript(self, content: object) -> None:
+        """The words of audio that comes in this same stream."""
+        self.text(content)
+        self.reply.audio_due |= bool(text(content))
+
     def audio(self, base64: object, bytes_per_second: int | None = None) -> None:
-        if size := len(text(base64)) * 3 // 4:
+        self.sound(len(text(base64)) * 3 // 4, bytes_per_second)
+
+    def sound(self, size: int, bytes_per_second: int | None) -> None:
+        """So many bytes of audio, without any header."""
+        if size:
             self.carries(Content.AUDIO, size)
+            self.reply.audio_rate = bytes_per_second
             if bytes_per_second:
                 self.reply.audio_seconds = (self.reply.audio_seconds or 0) + size / bytes_per_second
 
@@ -206,17 +224,19 @@ class Tally:
         """One choice has ended, if `reason` is one."""
         if not (reason and isinstance(reason, str)):
             return
-        reasons, index, word = self._reasons, count(choice) or 0, code(reason) or OTHER
+        # Gemini's OpenAI endpoint puts a word of its own first, as in "function_call_filter: MALFORMED_FUNCTION_CALL".
+        reasons, index, word = self._reasons, count(choice) or 0, code(reason.rpartition("filter: ")[2]) or OTHER
         if index in reasons or len(reasons) < _MAX_CHOICES:
             reasons[index] = word
             self.reply.finish_reasons = tuple(map(reasons.__getitem__, sorted(reasons)))
         self.reply.finished |= len(reasons) >= self.request.choices
-        if _GAVE_UP.fullmatch(word) and not self.reply.interrupted:
+        self.reply.cut_off |= bool(_CUT_OFF.search(word))
+        if _FAILED.fullmatch(word) and not self.reply.cancelled:
             self.fail({"code": word})
 
     def status(self, status: object, reason: object = None) -> None:
         """A job has ended. Unlike a finish reason, the status `cancelled` says that the app asked for that."""
-        self.reply.interrupted |= status == "cancelled"
+        self.reply.cancelled |= status == "cancelled"
         self.finish(reason or status)
 
     def end(self) -> None:

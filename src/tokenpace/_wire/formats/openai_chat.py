@@ -106,7 +106,7 @@ def _answer(tally: Tally, delta: Json) -> None:
         tally.text(part.get("text"))
     if audio := mapping(delta.get("audio")):
         tally.audio(audio.get("data"))
-        tally.text(audio.get("transcript"))
+        tally.transcript(audio.get("transcript"))
     for image in mappings(delta.get("images")):  # OpenRouter
         tally.media(mapping(image.get("image_url")).get("url"))
     if any(note.get("type") == "url_citation" for note in mappings(delta.get("annotations"))):

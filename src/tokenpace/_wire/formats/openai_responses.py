@@ -83,6 +83,8 @@ def _delta(tally: Tally, kind: str, delta: object) -> None:
             tally.notes["arguments sent"] = True
     elif kind.endswith("audio.delta"):
         tally.audio(delta)
+    elif kind.endswith("transcript.delta"):
+        tally.transcript(delta)
     else:
         tally.text(delta)
 

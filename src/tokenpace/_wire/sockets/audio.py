@@ -2,7 +2,6 @@
 
 import re
 
-from tokenpace._core.reply import Content
 from tokenpace._wire.fields import Json, count, parse
 from tokenpace._wire.tally import Tally
 
@@ -27,8 +26,6 @@ def parse_without_audio(message: str, opening: re.Pattern[str]) -> Json:
 def count_audio(tally: Tally, value: object, bytes_per_second: int | None) -> None:
     """`value` stands where the audio did, in what `parse_without_audio` gave."""
     if size := count(value):
-        tally.carries(Content.AUDIO, size)
-        if bytes_per_second:
-            tally.reply.audio_seconds = (tally.reply.audio_seconds or 0) + size / bytes_per_second
+        tally.sound(size, bytes_per_second)
     else:
         tally.audio(value, bytes_per_second)

@@ -105,7 +105,7 @@ class Dialogue(abc.ABC, Generic[T]):
 
     def _arrived(self, turn: Turn) -> None:
         """The turn's tally has been told all that a message holds."""
-        self._tell(Event(Step.ARRIVED, turn, Frame(*turn.tally.end_frame(), 0)))
+        self._tell(Event(Step.ARRIVED, turn, turn.tally.end_frame()))
 
     def _end(self, turn: Turn, step: Step = Step.ENDED) -> None:
         self._tell(Event(step, turn))

@@ -154,7 +154,7 @@ class GeminiLive(Dialogue[LiveTurn]):
         return turn
 
     def _output(self, turn: LiveTurn, parts: list[Json], calls: list[Json], transcript: str) -> None:
-        turn.tally.text(transcript)
+        turn.tally.transcript(transcript)
         for part in parts:
             blob = mapping(_field(part, "inlineData"))
             if (kind := text(_field(blob, "mimeType"))).startswith("audio/"):
@@ -175,7 +175,8 @@ class GeminiLive(Dialogue[LiveTurn]):
             self._turn, self._next = self._next, None
         if turn := self._turn:
             turn.cut_off = True
-            turn.reply.interrupted |= not turn.reply.finished
+            if not turn.reply.finished:
+                turn.reply.cancelled = turn.reply.interrupted = True
             self._stop(turn)
 
     def _stop(self, turn: LiveTurn) -> None:

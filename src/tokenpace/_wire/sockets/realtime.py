@@ -14,12 +14,8 @@ from tokenpace._wire.sockets.audio import PCM_RATE, PCM_WIDTH, count_audio, pars
 from tokenpace._wire.sockets.dialogue import Dialogue, Event, Step, Turn
 
 _AUDIO_DELTAS = ("response.output_audio.delta", "response.audio.delta")
-_TEXT_DELTAS = (
-    "response.output_text.delta",
-    "response.output_audio_transcript.delta",
-    "response.text.delta",
-    "response.audio_transcript.delta",
-)
+_TEXT_DELTAS = ("response.output_text.delta", "response.text.delta")
+_TRANSCRIPT_DELTAS = ("response.output_audio_transcript.delta", "response.audio_transcript.delta")
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.mcp_call_arguments.delta")
 _IS_AUDIO = re.compile(r'"type":\s*"response\.(?:output_)?audio\.delta"')
 _DELTA = re.compile(r'"delta":\s*"')
@@ -46,9 +42,10 @@ class RealtimeTurn(Turn):
 
 
 class Realtime(Dialogue[RealtimeTurn]):
-    def __init__(self, model: str | None) -> None:
+    def __init__(self, model: str | None, *, is_sideband: bool) -> None:
+        """A sideband controls a call whose audio goes over WebRTC or SIP."""
         super().__init__()
-        self._model = model
+        self._model, self._is_sideband = model, is_sideband
         self._session_model: str | None = None
         self._bytes_per_second: int | None = PCM_RATE * PCM_WIDTH
         self._answers_speech = True
@@ -167,7 +164,9 @@ class Realtime(Dialogue[RealtimeTurn]):
         tally = turn.tally
         if kind in _AUDIO_DELTAS:
             count_audio(tally, event.get("delta"), turn.bytes_per_second)
-        elif kind in _TEXT_DELTAS:
+        elif kind in _TRANSCRIPT_DELTAS and not self._is_sideband:
+            tally.transcript(event.get("delta"))
+        elif kind in _TEXT_DELTAS or kind in _TRANSCRIPT_DELTAS:
             tally.text(event.get("delta"))
         elif kind in _ARGUMENT_DELTAS:
             tally.tool_call(arguments=text(event.get("delta")))
@@ -178,7 +177,7 @@ class Realtime(Dialogue[RealtimeTurn]):
         elif kind == "response.mcp_call.in_progress":
             tally.server_work()
         elif kind == "response.done":
-            _done(turn, event)
+            _done(turn, event, user_spoke=self._speech_start > turn.start.latest)
         self._arrived(turn)
         if kind == "response.done":
             self._end(self._running.pop(key))
@@ -186,12 +185,14 @@ class Realtime(Dialogue[RealtimeTurn]):
                 self._last_end = arrival
 
 
-def _done(turn: RealtimeTurn, event: Json) -> None:
+def _done(turn: RealtimeTurn, event: Json, *, user_spoke: bool) -> None:
     response, tally, reply = mapping(event.get("response")), turn.tally, turn.reply
     status, details = response.get("status"), mapping(response.get("status_details"))
     if status == "failed":
         tally.fail(details.get("error"))
     tally.status(status, details.get("reason"))
+    # A framework may cancel the response itself when the server hears the user. With no speech, the app gave up.
+    reply.interrupted = reply.cancelled and (user_spoke or details.get("reason") == "turn_detected")
 
     usage = mapping(response.get("usage") or event.get("usage"))  # The second is xAI's.
     output = mapping(usage.get("output_token_details"))

@@ -22,5 +22,7 @@ def match(path: str, query: str) -> AnyDialogue | None:
         return Responses()
     if path.endswith("/realtime"):
         fields = parse_qs(query)
-        return Realtime(name((fields.get("model") or fields.get("deployment") or [""])[0]))
+        return Realtime(
+            name((fields.get("model") or fields.get("deployment") or [""])[0]), is_sideband="call_id" in fields
+        )
     return GeminiLive() if path.endswith(_GEMINI_LIVE) else None

@@ -9,6 +9,8 @@ from ._core import catalog
 
 RUN_LOG = "TOKENPACE__RUN_LOG"
 """Private: where `tokenpace run` collects calls. It is no option, so that a program's own cannot replace it."""
+RUN_RELAYS = "TOKENPACE__RUN_RELAYS"
+"""Private: each host:port of `tokenpace run --proxy`, with commas. The relay measures the calls that go to it."""
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _HISTOGRAM_SETS: dict[str, Iterable[str]] = {
@@ -29,6 +31,7 @@ class Options(NamedTuple):
     on_call: Callable[[dict[str, Any]], object] | None = None
     standard_metrics: bool = False
     run_log: str | None = None
+    run_relays: frozenset[str] = frozenset()
 
 
 def disabled() -> bool:
@@ -49,7 +52,7 @@ def resolve(given: Mapping[str, Any]) -> Options:
         for name, parse in _PARSERS.items()
         if name not in given and (text := _variable(variable := f"TOKENPACE_{name.upper()}"))
     }
-    chosen = {**from_variables, **given}
+    chosen = {**from_variables, **given, "run_relays": frozenset(_items(_variable(RUN_RELAYS)))}
     if run_log := _variable(RUN_LOG):
         chosen |= {"run_log": run_log, "console": False}  # `run` prints the rows.
     return Options(**chosen)

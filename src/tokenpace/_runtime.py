@@ -17,9 +17,10 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
-from . import _options
+from . import _options, _sigterm
 from ._clients.asking import Asking
 from ._clock.sweeper import Sweeper
+from ._core import names
 from ._core.counted import Counted
 from ._core.figures import Attributes
 from ._core.reply import Request
@@ -53,6 +54,8 @@ class Runtime:
 
     def open_call(self, request: Request, start: float, server: Attributes) -> "OpenCall | None":
         """`server` holds the attributes that say who is called."""
+        if (relays := self.options.run_relays) and f"{server.get(names.HOST)}:{server.get(names.PORT)}" in relays:
+            return None
         context = otel_context.get_current()
         if context.get(otel_context._SUPPRESS_INSTRUMENTATION_KEY) or context.get("suppress_instrumentation"):
             return None
@@ -76,24 +79,33 @@ class Runtime:
     @guarded
     def close(self) -> None:
         """Ends the open calls, sends what is held and stops the threads."""
-        self.end_open_calls()
+        self._end_open_calls()
         self.exporter.close()
         self.clock.close()
         self._worker.stop()
         self._unhook()
 
-    def end_open_calls(self) -> None:
+    def send_held(self, *, ending: bool) -> None:
+        """For a process that is about to be frozen or, if `ending`, to end without running its exit handlers."""
+        if ending and self.open_calls:
+            self.defer(self._end_open_calls)  # The caller may be a signal handler, whose thread can hold any lock.
+            self.exporter.unsent = True
+        self.exporter.flush_before_exit()
+
+    def _end_open_calls(self) -> None:
         for call in list(self.open_calls.values()):
             call.abandon()
 
     def for_child(self) -> "Runtime":
         self._unhook()
         self.open_calls.clear()
+        self.exporter.destinations.after_fork()
         return Runtime(self.given, self.options, self.exporter.pipeline.for_child())
 
     def _start(self) -> None:
         gc.callbacks.append(self._note_gc_phase)
         self._worker.start()
+        _sigterm.install(send_held)  # For a forked child, which starts without it.
         # Exit handlers run last in, first out. By now the app's providers have theirs, so ours runs before them.
         atexit.register(self._exit)
         if multiprocessing := sys.modules.get("multiprocessing.util"):
@@ -102,7 +114,7 @@ class Runtime:
     def _exit(self) -> None:
         """Leaves the threads running, for calls that later exit handlers make."""
         if self is current:  # A forked child inherits the parent's handlers.
-            self.end_open_calls()
+            self._end_open_calls()
             guarded(self.exporter.close)()
 
     def _unhook(self) -> None:
@@ -120,19 +132,29 @@ def configure(options: Mapping[str, Any]) -> None:
     runtime.given, runtime.options = given, resolved
     runtime.exporter.configure(resolved)
     current = runtime
+    _sigterm.install(send_held)
+
+
+def send_held(ending: bool) -> None:
+    if runtime := current:
+        runtime.send_held(ending=ending)
+
+
+@guarded
+def renew() -> None:
+    """Sends what is held, and goes on with the same options under new ids."""
+    global current
+    if old := current:
+        current = Runtime(old.given, old.options, Pipeline())
+        old.close()
 
 
 def stop() -> None:
     global current
     runtime, current = current, None
+    _sigterm.remove()
     if runtime:
         runtime.close()
-
-
-@guarded
-def _before_fork() -> None:
-    if current:
-        current.exporter.destinations.wait_for_set_up()
 
 
 @guarded
@@ -143,4 +165,4 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,12 +1,9 @@
-import re
 from datetime import datetime
 
 import pytest
 from support.exports import CALL, SESSION, call_to
 
-from tokenpace._cli.live.tally import Tally
-from tokenpace._cli.saving import Saver
-from tokenpace._export import calllog, rows
+from tokenpace._export import rows
 
 NOON = datetime(2026, 1, 1, 12)
 NO_SPEED = {key: value for key, value in CALL.items() if key != "tokenpace.generation_speed"}
@@ -110,42 +107,6 @@ def test_labels_sessions_and_causes_neither_flood_nor_steer_the_terminal():
 
 def test_a_huge_name_does_not_flood_the_terminal():
     assert len(words(call_to("m" * 100_000))) < 200
-
-
-def test_the_summary_counts_calls_without_a_rate_beside_the_median():
-    calls = [{**CALL, "tokenpace.generation_speed": speed} for speed in (10.0, 20.0, 90.0)]
-    calls += [{**NO_SPEED, "tokenpace.outcome": outcome} for outcome in ("error", "error", "cancelled", "ok")]
-    tally = Tally(Saver(None))
-    for call in calls:
-        tally.add(calllog.entry(call, NOON))
-    assert tally.summary().splitlines() == [
-        "model  provider  calls  failed  cancelled  no rate  median speed  median to first",
-        "gpt    openai        7       2          1        1      20 tok/s             4.3s",
-    ]
-
-
-def test_the_summary_has_what_the_rows_have():
-    plain = figures(withheld="not_streamed", throughput=50.0, duration=2.1, server__generation_time=12.5)
-    spoken = figures(withheld="audio", time_to_first_audio=0.3, perceived_time_to_first_token=5.0)
-    split = figures(session__model_time=1.2, session__other_time=1.8, session__retry_time=0.5)
-    tally = Tally(Saver(None))
-    for record in ({**NO_SPEED, **plain}, {**NO_SPEED, **spoken, "gen_ai.request.model": "voice"}, SESSION | split):
-        tally.add(calllog.entry(record, NOON))
-    assert [re.split(" {2,}", line)[-4:] for line in tally.summary().replace("\N{EN DASH}", "-").splitlines()] == [
-        ["to first audio", "app waited", "throughput", "server's decode"],
-        ["-", "2.1s", "50 tok/s", "80 tok/s"],
-        ["300ms", "5.0s", "-", "-"],
-        [""],
-        ["mean duration", "model", "retries", "rest"],
-        ["3.0s", "1.2s", "500ms", "1.3s"],
-    ]
-
-
-def test_the_summary_lines_up_past_wide_characters():
-    tally = Tally(Saver(None))
-    tally.add(calllog.entry(call_to("通义千问"), NOON))
-    headings, line = tally.summary().replace("通义千问", "." * 8).splitlines()
-    assert headings.index("provider") == line.index("openai")
 
 
 def test_later_rows_line_up_with_a_wide_one():

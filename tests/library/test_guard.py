@@ -9,7 +9,7 @@ import types
 import pytest
 
 import tokenpace
-from tokenpace import _guard
+from tokenpace import _guard, _options
 from tokenpace._clock import kernel
 from tokenpace._export import calllog
 
@@ -65,7 +65,8 @@ def test_a_time_limit_is_not_taken_for_a_closed_socket(handle):
 
 def test_a_time_limit_is_not_taken_for_a_full_disk(handle, backend, tmp_path, monkeypatch):
     handle(functools.partial(Penalty(), error=TimeoutError))
-    backend.instrument(log_file=tmp_path / "log")
+    monkeypatch.setenv(_options.RUN_LOG, str(tmp_path / "log"))
+    backend.instrument()
     monkeypatch.setattr(calllog, "append", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(TimeoutError), tokenpace.measure("tiny", provider="local"):
         pass

@@ -84,6 +84,11 @@ def test_connecting_is_taken_out_of_the_first_token_phase(seen):
     assert by(seen, "time", "tokenpace.phase") == {"connect": 0.25, "first_token": 0.75}
 
 
+def test_a_call_with_no_token_was_waiting_for_its_first(seen):
+    record(outcome="cancelled", wait_outcome="cancelled", duration=2.0, overhead=0.25, retry_time=0.5)
+    assert by(seen, "time", "tokenpace.phase") == {"overhead": 0.25, "retry": 0.5, "first_token": 1.25}
+
+
 def test_retries_are_counted_by_their_cause(provider, seen):
     ask_openai(provider.play(refusal(429), refusal(503), chat(0, 0)))
     ask_openai(provider.play(refusal(429), chat(0, 0)))

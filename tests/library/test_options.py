@@ -11,6 +11,7 @@ from support.apps import CHAT, CHAT_PATH, openai_client, post
 from support.provider import chat
 
 import tokenpace
+from tokenpace._export.calllog import FORMAT
 from tokenpace._wire import providers
 
 
@@ -74,6 +75,7 @@ def test_provider_names(provider, backend, set_option):
 def test_console(set_option, capsys):
     set_option("console", True, "1")
     call("tiny\x1b[2J")
+    tokenpace.flush()
     printed = capsys.readouterr()
     assert re.fullmatch(r"\d\d:\d\d:\d\d +tiny.\[2J +local +3 in, 1 out .* to first\n", printed.err)
     assert "\x1b" not in printed.err and not printed.out
@@ -85,9 +87,10 @@ def test_log_file(backend, set_option, tmp_path):
     set_option("log_file", log, str(log))
     with tokenpace.labels(region="eu"), tokenpace.session("job"):
         call()
+    tokenpace.flush()
     _, line, session = log.read_text().splitlines()
     line = json.loads(line)
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z", line.pop("time")) and line.pop("tokenpace.log_format") == 1
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z", line.pop("time")) and line.pop("tokenpace.log_format") == FORMAT
     span = backend.spans()[0]
     ids = [int(line.pop(f"tokenpace.{name}_id"), 16) for name in ("trace", "span", "parent_span")]
     assert ids == [span.context.trace_id, span.context.span_id, span.parent.span_id]
@@ -97,7 +100,7 @@ def test_log_file(backend, set_option, tmp_path):
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_disk_costs_one_warning(backend, caplog):
     backend.instrument(log_file="/dev/full")
-    call(), call()
+    call(), tokenpace.flush(), call(), tokenpace.flush()
     assert backend.calls(2) and len(caplog.records) == 1 and "No space left" in caplog.text
 
 
@@ -133,7 +136,7 @@ def test_a_bad_variable_is_named(monkeypatch):
 def test_a_later_call_replaces_only_the_options_that_it_gives(seen, capsys):
     tokenpace.instrument(console=True)
     call()
-    assert seen.call() and "tiny" in capsys.readouterr().err
+    assert tokenpace.flush() and seen.call() and "tiny" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("variable", ["TOKENPACE_DISABLED", "OTEL_SDK_DISABLED"])

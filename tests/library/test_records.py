@@ -16,7 +16,7 @@ from support.provider import chat, refusal
 from support.telemetry import Backend
 
 import tokenpace
-from tokenpace._export import calllog, exporter
+from tokenpace._export import calllog, outlets
 
 
 def call():
@@ -31,6 +31,7 @@ def test_the_log_joins_calls_to_their_sessions_whatever_is_sampled(tmp_path, tra
     with tokenpace.session("job"):
         call(), call()
     call()
+    assert tokenpace.flush(PATIENCE)
     first, second, session, alone = lines = saved(tmp_path / "log")
     assert len({line["tokenpace.span_id"] for line in lines} - {"0" * 16}) == 4
     for line in first, second:
@@ -45,6 +46,7 @@ def test_with_no_tracer_a_session_leaves_the_apps_own_trace_alone(backend, tmp_p
     with tracer.start_as_current_span("request"), tokenpace.session("job"):
         tracer.start_span("tool").end()
         call()
+    assert tokenpace.flush(PATIENCE)
     tool, request = backend.spans()
     assert tool.parent == request.context
     assert {line["tokenpace.trace_id"] for line in saved(tmp_path / "log")} == {f"{request.context.trace_id:032x}"}
@@ -74,7 +76,7 @@ def test_an_on_call_that_raises_costs_one_warning(backend, caplog):
 
 def test_an_on_call_that_hangs_holds_up_no_call_and_its_backlog_is_bounded(backend, caplog, monkeypatch):
     got, busy, released = [], threading.Event(), threading.Event()
-    monkeypatch.setattr(exporter, "_MOST_WAITING_CALLBACKS", 3)
+    monkeypatch.setattr(outlets, "MOST_WAITING", 3)
     backend.instrument(on_call=lambda line: (busy.set(), released.wait(), got.append(line)))
     call()
     assert busy.wait(PATIENCE)

@@ -19,6 +19,8 @@ class Patch(NamedTuple):
     """The private attributes of that class, or of its instances, that the adapter relies on."""
     subclasses: bool = False
     """Also wraps the method in those direct subclasses that have their own."""
+    optional: bool = False
+    """Older versions lack the method, and lose nothing by it."""
 
 
 def is_patched(function: object) -> bool:

@@ -56,7 +56,8 @@ def adapters(name: str) -> list[tuple[Patch, ...]]:
 def _patch(name: str, module: Any) -> None:
     if _runtime.current is None:
         return
-    for patches in adapters(name):
+    for every in adapters(name):
+        patches = [patch for patch in every if not (patch.optional and _missing(module, patch))]
         if missing := next(filter(None, (_missing(module, patch) for patch in patches)), None):
             warn_once(
                 missing, f"this version has no {name}.{missing}, so calls through it may be missed or less exact."

@@ -16,25 +16,31 @@ def entry(attributes: Mapping[str, Any], started: datetime) -> dict[str, Any]:
     return {names.LOG_FORMAT: FORMAT, names.LOG_TIME: time, **attributes}
 
 
-def append(path: str | os.PathLike[str], record: Mapping[str, Any]) -> None:
-    """Adds one line in one write, so that processes can share the file. Raises OSError if it did not all fit.
+def append(path: str | os.PathLike[str], *records: Mapping[str, Any]) -> None:
+    """Adds whole lines in each write, so that processes can share the file. Raises OSError if it did not all fit.
 
     The file is opened each time, which makes rotating or deleting it safe.
     """
-    line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    lines = [json.dumps(record, separators=(",", ":")).encode() + b"\n" for record in records]
     with open(path, "a+b", buffering=0) as file:
+        if not file.seekable():
+            for line in lines:  # A pipe keeps only short writes in one piece.
+                _write(file, line)
+            return
         # A writer that died or met a full disk leaves half a line, which must not spoil this one too. But a writer
         # that is still at work looks the same. So a space is kept free, and becomes a line break if one is missing.
-        maybe_torn = file.seekable() and not _starts_line(file, file.seek(0, os.SEEK_END))
-        if maybe_torn:
-            line = b" " + line
-        if file.write(line) != len(line):
-            raise OSError("the line was cut short; the disk may be full")
-        if maybe_torn and not _starts_line(file, start := file.tell() - len(line)):
+        maybe_torn = not _starts_line(file, file.seek(0, os.SEEK_END))
+        _write(file, text := b" " * maybe_torn + b"".join(lines))
+        if maybe_torn and not _starts_line(file, start := file.tell() - len(text)):
             with open(path, "r+b", buffering=0) as in_place:
                 if os.path.sameopenfile(file.fileno(), in_place.fileno()):
                     in_place.seek(start)
                     in_place.write(b"\n")
+
+
+def _write(file: BinaryIO, text: bytes) -> None:
+    if file.write(text) != len(text):
+        raise OSError("a line was cut short; the disk may be full")
 
 
 def _starts_line(file: BinaryIO, offset: int) -> bool:

@@ -16,12 +16,11 @@ from typing import Any
 from opentelemetry import metrics as otel_metrics
 from opentelemetry import trace
 
-from .._clock import garbage
 from .._core import names
 from .._guard import guarded
 from .._options import Options
 from .._version import VERSION
-from . import metrics
+from . import imports, metrics
 from .pipeline import Pipeline, exporter_names, otlp_setting
 from .standard import LANGFUSE, LOGFIRE
 from .worker import Job, Worker
@@ -38,6 +37,7 @@ class Destinations:
         self._private_recorder: metrics.Recorder | None = None
         self._wanted: dict[str, bool] = {}
         self._setting_up: dict[int, threading.Event] = {}
+        self._importer: int | None = None
         self._lock = threading.RLock()
         self._endpoint = ""
         self.offered: Any = None
@@ -70,10 +70,11 @@ class Destinations:
         else:
             job()
 
-    def wait_for_set_up(self) -> None:
-        """A child that is forked in the middle of an import can never import that module."""
-        for done in list(self._setting_up.values()):
-            done.wait(_SET_UP_TIMEOUT)
+    def after_fork(self) -> None:
+        """In the child, where a set-up that was under way will never end."""
+        self._setting_up.clear()
+        if self._importer is not None:
+            imports.undo_those_of(self._importer)
 
     def recorder_for(self, provider: Any) -> metrics.Recorder:
         if id(provider) not in self._recorders:
@@ -131,13 +132,24 @@ class Destinations:
             self._set_up(recorder, bind)
 
     def _set_up(self, destination: object, job: Job) -> None:
-        self._setting_up[id(destination)] = threading.Event()
-        # The imports would set off a full collection just as the first call awaits its first token.
-        self._worker.put(garbage.collected_rarely()(job))
-        self._worker.put(lambda: self._setting_up.pop(id(destination)).set())
+        def run() -> None:
+            self._importer = threading.get_ident()
+            try:
+                job()
+            finally:
+                self._importer = None
+                self._setting_up.pop(id(destination), None)
+                done.set()
+
+        done = self._setting_up[id(destination)] = threading.Event()
+        self._worker.put(run)
         # Some exporters cannot be imported once thread pools have shut down, which they do before `atexit` runs.
         with contextlib.suppress(AttributeError, RuntimeError):
-            threading._register_atexit(self.wait_for_set_up)  # type: ignore[attr-defined]
+            threading._register_atexit(self._wait_for_set_up)  # type: ignore[attr-defined]
+
+    def _wait_for_set_up(self) -> None:
+        for done in list(self._setting_up.values()):
+            done.wait(_SET_UP_TIMEOUT)
 
 
 def _own_tracer_provider(options: Options) -> Any:

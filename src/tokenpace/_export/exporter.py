@@ -1,13 +1,12 @@
 """Takes calls and sessions out: as a span, as metrics, as a console row, as a line in the log and to `on_call`."""
 
 import functools
-import random
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -15,16 +14,15 @@ from opentelemetry.context import Context
 from .._clock import now
 from .._core import names
 from .._core.figures import Attributes, Event
-from .._guard import Ignoring, guarded, let_signals_through, warn_once
+from .._guard import guarded, warn_once
 from .._options import Options
-from . import calllog, others, rows, standard
+from . import calllog, others, outlets, rows, standard
 from .destinations import Destinations
 from .flusher import Flusher
 from .pipeline import Pipeline
 from .worker import Worker
 
-_EXIT_TIMEOUT = 2.5
-_MOST_WAITING_CALLBACKS = 10_000
+EXIT_TIMEOUT = 2.5
 
 
 class Exporter:
@@ -32,9 +30,9 @@ class Exporter:
         """`deferred` may hold calls that have ended and are not yet published."""
         self.options, self.pipeline = options, pipeline
         self.destinations = Destinations(pipeline, deferred)
-        self.random = random.Random()  # Not the module's, which the app may have seeded.
         self._deferred, self._on_first_use = deferred, on_first_use
         self._callbacks = Worker("tokenpace-on-call")
+        self._console, self._log = outlets.ConsoleOutlet(), outlets.LogOutlet()
         self._flusher: Flusher | None = None
         self._starting = threading.RLock()
         self.unsent = False
@@ -59,9 +57,21 @@ class Exporter:
             self._start_threads()
         return Recording(self, name, known, labels, at, call, parent)
 
-    def call_back(self, on_call: Callable[[dict[str, Any]], object], entry: dict[str, Any]) -> None:
-        if self._callbacks.backlog >= _MOST_WAITING_CALLBACKS:
-            warn_once("on_call backlog", f"on_call is {_MOST_WAITING_CALLBACKS:,} calls behind, so it misses some.")
+    @guarded
+    def write(self, ended: "Ended", options: Options) -> None:
+        """To the console, the log and `on_call`, as far as they are asked for."""
+        if options.console and sys.stderr:
+            self._console.put(sys.stderr, rows.row(ended.attributes, ended.started))
+        if options.log_file:
+            self._log.put(options.log_file, ended.as_dict())
+        if options.run_log:  # A temporary file. It is written at once, so that `run` has the calls before a crash.
+            outlets.append(options.run_log, {**ended.as_dict(), names.LOGGED_TO: options.log_file})
+        if options.on_call:
+            self._call_back(options.on_call, ended.as_dict())
+
+    def _call_back(self, on_call: Callable[[dict[str, Any]], object], entry: dict[str, Any]) -> None:
+        if self._callbacks.backlog >= outlets.MOST_WAITING:
+            warn_once("on_call backlog", f"on_call is {outlets.MOST_WAITING:,} calls behind, so it misses some.")
             return
         with self._starting:
             self._callbacks.start()
@@ -77,22 +87,26 @@ class Exporter:
         patience = int(max(timeout, 30) * 1000)  # The flusher keeps the time. Some SDKs complain when theirs is up.
         flushes = [getattr(provider, "force_flush", None) for provider in self.destinations.in_use()]
         jobs = [functools.partial(flush, patience) for flush in flushes if flush]
-        return flusher.run([*jobs, self._callbacks.drain], deadline - now()) and self.pipeline.failures == failures
+        is_sent = flusher.run([*jobs, self._callbacks.drain], deadline - now()) and self.pipeline.failures == failures
+        return all([is_sent, self._log.wait(deadline), self._console.wait(deadline)])
 
     @guarded
     def flush_before_exit(self) -> None:
         """For a process that is about to be frozen, or to end without running its exit handlers."""
-        if (self.unsent or self._deferred.backlog) and not self.flush(_EXIT_TIMEOUT):
+        if (self.unsent or self._deferred.backlog) and not self.flush(EXIT_TIMEOUT):
             self._waited_in_vain = now()
 
     def close(self) -> None:
         """Sends what the private pipeline still holds. The app's own providers are the app's to shut down."""
         self._deferred.drain()
         flusher = self._flusher or Flusher()
-        timeout = _EXIT_TIMEOUT / 10 if now() - self._waited_in_vain < _EXIT_TIMEOUT else _EXIT_TIMEOUT
+        timeout = EXIT_TIMEOUT / 10 if now() - self._waited_in_vain < EXIT_TIMEOUT else EXIT_TIMEOUT
         deadline = now() + timeout
         self.pipeline.close(flusher, timeout)
-        if self.options.on_call and not flusher.run([self._callbacks.drain], max(deadline - now(), 0.25)):
+        deadline = max(deadline, now() + EXIT_TIMEOUT / 10)  # A collector that is down must not cost the log too.
+        self._log.close(deadline)
+        self._console.close(deadline)
+        if self.options.on_call and not flusher.run([self._callbacks.drain], max(deadline - now(), 0.1)):
             warn_once("on_call backlog", "on_call was still at work when its time was up, so it may miss some calls.")
         self._callbacks.stop()
         flusher.stop()
@@ -154,7 +168,7 @@ class Recording:
         self._tracer = exporter.destinations.tracer(self._options)
         span = self._start_span(name, parent)
         if span is None or span.get_span_context().span_id in (0, outer.get_span_context().span_id):
-            bits = exporter.random.getrandbits
+            bits = exporter.pipeline.random.getrandbits
             span = _UnexportedSpan(outer, trace_id or bits(128), bits(64))
         self.span: trace.Span = span
 
@@ -167,7 +181,7 @@ class Recording:
         """As the log has it. There is one even where there is no tracer."""
         return f"{_ids(self.span)[1]:016x}"
 
-    def end(self, at: float, found: Attributes, events: Iterable[Event] = (), *, usage_hidden: bool = False) -> None:
+    def end(self, at: float, found: Attributes, events: Iterable[Event] = (), *, usage_hidden: bool = False) -> "Ended":
         """`usage_hidden`: no other instrumentor can have seen the token counts."""
         options, destinations = self._options, self._exporter.destinations
         if usage_hidden or not self._counted_elsewhere:
@@ -183,10 +197,9 @@ class Recording:
         self._leave_active_calls()
         destinations.when_ready(self._tracer, lambda: self._end_span(at, found, events))
         self._exporter.unsent = True
-        if options.console:
-            self._print()
-        if options.log_file or options.run_log or options.on_call:
-            self._log()
+        ended = Ended(self._attributes, self._started, *_ids(self.span), self._parent_id)
+        self._exporter.write(ended, options)
+        return ended
 
     def discard(self) -> None:
         """A span that never ends is never exported."""
@@ -199,16 +212,14 @@ class Recording:
     def _nanoseconds(self, at: float) -> int:
         return self._epoch + int(at * 1e9)
 
-    def _start_time(self) -> datetime:
-        return datetime.fromtimestamp(self._started / 1e9, timezone.utc)
-
     @guarded
     def _start_span(self, name: str, parent: Context | None) -> trace.Span | None:
         if self._tracer is None:
             return None
         kind = trace.SpanKind.CLIENT if self._call else trace.SpanKind.INTERNAL
         # A copy, as some vendors' tracers add to the attributes that they are given.
-        return self._tracer.start_span(name, parent, kind, dict(self._attributes), start_time=self._started)
+        attributes = self._attributes | ({} if self._call else {standard.WORKFLOW: name})
+        return self._tracer.start_span(name, parent, kind, attributes, start_time=self._started)
 
     @guarded
     def _end_span(self, at: float, found: Attributes, events: Iterable[Event]) -> None:
@@ -221,31 +232,24 @@ class Recording:
                 span.set_status(trace.StatusCode.ERROR)
             span.end(self._nanoseconds(at))
 
-    @guarded
-    def _print(self) -> None:
-        with Ignoring(OSError, ValueError):  # It may be closed, or a broken pipe.
-            if sys.stderr:
-                sys.stderr.write(rows.row(self._attributes, self._start_time()) + "\n")
 
-    @guarded
-    def _log(self) -> None:
-        options, (trace_id, _) = self._options, _ids(self.span)
-        ids = {names.TRACE_ID: f"{trace_id:032x}", names.SPAN_ID: self.span_id}
-        if self._parent_id:
-            ids[names.PARENT_SPAN_ID] = f"{self._parent_id:016x}"
-        entry = calllog.entry(self._attributes | ids, self._start_time())
-        if options.log_file:
-            _append(options.log_file, entry)
-        if options.run_log:
-            _append(options.run_log, {**entry, names.LOGGED_TO: options.log_file})
-        if options.on_call:
-            as_read = {name: list(value) if isinstance(value, tuple) else value for name, value in entry.items()}
-            self._exporter.call_back(options.on_call, as_read)
+class Ended(NamedTuple):
+    """What is left of a call or a session once its span has ended."""
 
+    attributes: Mapping[str, Any]
+    started_ns: int
+    trace_id: int
+    span_id: int
+    parent_id: int
 
-def _append(path: str, entry: Mapping[str, Any]) -> None:
-    try:
-        calllog.append(path, entry)
-    except OSError as error:
-        let_signals_through(error)
-        warn_once("log_file", f"calls are missing from the log, as {path} cannot be written: {error}")
+    @property
+    def started(self) -> datetime:
+        return datetime.fromtimestamp(self.started_ns / 1e9, timezone.utc)
+
+    def as_dict(self) -> dict[str, Any]:
+        """A new dict, equal to what a reader of the log gets from its line."""
+        found = {name: list(value) if isinstance(value, tuple) else value for name, value in self.attributes.items()}
+        found |= {names.TRACE_ID: f"{self.trace_id:032x}", names.SPAN_ID: f"{self.span_id:016x}"}
+        if self.parent_id:
+            found[names.PARENT_SPAN_ID] = f"{self.parent_id:016x}"
+        return calllog.entry(found, self.started)

@@ -15,7 +15,7 @@ class Flusher:
     def __init__(self) -> None:
         self._orders: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._threads = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may flush while its thread holds this.
 
     def start(self) -> None:
         with self._lock:

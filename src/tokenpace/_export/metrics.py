@@ -150,6 +150,10 @@ def _tokens(call: Mapping[str, Any]) -> Iterable[tuple[str, float]]:
 
 def _phases(call: Mapping[str, Any]) -> Iterable[tuple[str, float]]:
     phases = {phase: call.get(figure.name, 0) for phase, figure in catalog.PHASES.items()}
+    has_token = catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name in call or catalog.TIME_TO_FIRST_TOKEN.name in call
+    if not has_token and call.get(names.WAIT_OUTCOME) != "interrupted":
+        # The app waited for the provider to the end. Without this, a provider that hangs would grow no phase.
+        phases["first_token"] = call.get(catalog.DURATION.name, 0) - phases["overhead"] - phases["retry"]
     phases["first_token"] = max(phases["first_token"] - phases["connect"], 0)
     return phases.items()
 

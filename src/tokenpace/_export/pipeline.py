@@ -6,11 +6,13 @@ wants to patch first.
 """
 
 import contextlib
+import functools
 import importlib.metadata
 import logging
 import math
 import os
 import pkgutil
+import random
 import threading
 import uuid
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,7 @@ from .flusher import Flusher
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 _INSTANCE = "service.instance.id"
 _PROTOCOLS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -36,14 +39,25 @@ _SPAN_DELAY_MS = 1000  # The SDK's five seconds feel broken to someone watching 
 class Pipeline:
     def __init__(self) -> None:
         self.failures = 0
-        self._process, self._forked = os.getpid(), False
+        self._forked = False
         self._lock = threading.RLock()
         self._detected: Resource | None = None
-        self._instance = str(uuid.uuid4())
         self._tracer_provider: TracerProvider | None = None
         self._providers: dict[str, Any] = {}
         self._addresses: list[str] = []
         self._given_up = False
+
+    @functools.cached_property
+    def random(self) -> random.Random:
+        """For ids. It is not the module's generator, which the app may have seeded.
+
+        It is made at first use, as all the instances that start from one snapshot would otherwise share its state.
+        """
+        return random.Random()
+
+    @functools.cached_property
+    def _instance(self) -> str:
+        return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
 
     def for_child(self) -> "Pipeline":
         child = Pipeline()
@@ -52,7 +66,7 @@ class Pipeline:
 
     def prepare(self, signal: str) -> None:
         with contextlib.suppress(ValueError):  # A bad variable, which is reported if the pipeline proves to be needed.
-            self._resource()
+            self._detect()
             importlib.import_module("opentelemetry.sdk.trace")
         if signal == "metrics" and "prometheus" in exporter_names(signal):
             self.provider(signal)  # Prometheus must find the port open before the first call.
@@ -63,7 +77,9 @@ class Pipeline:
             try:
                 from opentelemetry.sdk.trace import TracerProvider
 
-                self._tracer_provider = TracerProvider(resource=self._resource(), shutdown_on_exit=False)
+                self._tracer_provider = TracerProvider(
+                    resource=self._resource(), shutdown_on_exit=False, id_generator=self._id_generator()
+                )
             except ValueError as error:  # A limit on spans that is no number.
                 _cannot_follow("traces", error)
         return self._tracer_provider
@@ -145,20 +161,39 @@ class Pipeline:
             self._watch(exporter, signal, name)
         return exporter
 
-    def _resource(self) -> "Resource":
-        """Processes that share an instance id overwrite each other's cumulative series."""
-        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    def _id_generator(self) -> "IdGenerator":
+        from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+        bits = self.random.getrandbits
+
+        class OwnIds(RandomIdGenerator):
+            def generate_span_id(self) -> int:
+                return bits(64) or 1  # Zero means no span.
+
+            def generate_trace_id(self) -> int:
+                return bits(128) or 1
+
+        return OwnIds()
+
+    def _detect(self) -> "Resource":
+        from opentelemetry.sdk.resources import Resource
 
         if self._detected is None:
             try:
                 self._detected = Resource.create()
             except RuntimeError:  # It needs a thread pool, and there is none once the main thread has ended.
                 self._detected = Resource({"service.name": "unknown_service"})
+        return self._detected
+
+    def _resource(self) -> "Resource":
+        """Processes that share an instance id overwrite each other's cumulative series."""
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
         given = OTELResourceDetector().detect().attributes  # Again, as the app may have loaded a `.env` since.
         instance = self._instance
         if _INSTANCE in given:
-            instance = str(given[_INSTANCE]) + (f"-{self._process}" if self._forked else "")
-        return self._detected.merge(Resource({**given, _INSTANCE: instance}))
+            instance = str(given[_INSTANCE]) + (f"-{os.getpid()}" if self._forked else "")
+        return self._detect().merge(Resource({**given, _INSTANCE: instance}))
 
     def _watch(self, exporter: Any, signal: str, name: str) -> None:
         """Has `exporter` count its failures, and report them in one warning."""
@@ -167,12 +202,12 @@ class Pipeline:
         if name in _OTLP_ADDRESSES:
             address = _without_secrets(otlp_setting(signal, "ENDPOINT") or _OTLP_ADDRESSES[name])
         self._addresses.append(address)
-        export = exporter.export
+        export, process = exporter.export, os.getpid()
         _exporter_log.attach()
 
         def export_quietly(*args: Any, **kwargs: Any) -> Any:
             # In a forked child the SDK restarts this pipeline's threads, and would send the parent's counts again.
-            if self._given_up or os.getpid() != self._process:
+            if self._given_up or os.getpid() != process:
                 return results.SUCCESS
             _exporter_log.messages = messages = []
             try:

@@ -143,7 +143,7 @@ def _delays(call: Mapping[str, Any]) -> list[str]:
         provided = call[catalog.TIME_TO_FIRST_AUDIO.name]
         waited = provided + call.get(catalog.OVERHEAD.name, 0) + call.get(catalog.RETRY_TIME.name, 0)
     elif call.get(names.STREAM):
-        waited, provided = call.get(catalog.UNANSWERED_WAIT.name, 0), None
+        waited, provided = (call.get(catalog.STREAM_WAIT.name, 0) if _is_unanswered(call) else 0), None
     else:
         waited, provided = call.get(catalog.DURATION.name, 0), call.get(catalog.PROVIDER_DURATION.name)
     if waited - (provided or 0) >= _CLEARLY_MORE * max(provided or 0, 1):
@@ -154,6 +154,10 @@ def _delays(call: Mapping[str, Any]) -> list[str]:
     if (lag := call.get(catalog.CONSUMER_LAG.name, 0)) >= 0.5:
         parts.append(f"app {duration(lag)} behind")
     return parts
+
+
+def _is_unanswered(call: Mapping[str, Any]) -> bool:
+    return call.get(names.WAIT_OUTCOME) in ("error", "cancelled")
 
 
 def _calls(session: Mapping[str, Any]) -> str:

@@ -13,6 +13,8 @@ from .._core.figures import Attributes
 TIME_TO_FIRST_CHUNK = "gen_ai.response.time_to_first_chunk"
 FIRST_CHUNK_METRIC = "gen_ai.client.operation.time_to_first_chunk"
 COMPLETION_START_TIME = "langfuse.observation.completion_start_time"
+WORKFLOW = "gen_ai.workflow.name"
+"""A session's name. Langfuse exports only spans with a `gen_ai.*` attribute, and would leave its calls no parent."""
 LANGFUSE, LOGFIRE = "langfuse", "logfire"
 
 # The edges that the semantic conventions advise.

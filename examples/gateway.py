@@ -4,7 +4,7 @@
     OPENAI_API_KEY=... uvicorn --app-dir examples gateway:app
     curl -N localhost:8000/ask --json '{"text": "Why is the sky blue?", "plan": "pro"}'
 
-The session's time to first token is what the user waits, both calls included. The label splits every figure by plan.
+The session's `text_wait` is what the user waits, both calls included. The label splits every figure by plan.
 """
 
 import os

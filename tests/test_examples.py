@@ -40,7 +40,7 @@ def test_the_gateway_records_two_labelled_calls_in_one_session(provider, watch):
         assert (record["plan"], record["gen_ai.conversation.id"]) == ("pro", "c-7")
     assert (topic["tokenpace.outcome"], answer["tokenpace.outcome"]) == ("ok", "ok")
     assert session["tokenpace.session.calls"] == 2
-    assert session["tokenpace.session.time_to_first_token"] > 0.3 + 0.2
+    assert session["tokenpace.session.text_wait"] > 0.3 + 0.2
 
 
 def test_an_apps_own_providers_carry_the_spans_and_the_metrics(provider, watch):

@@ -8,9 +8,10 @@ The names here are the whole public API.
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._api.blocks import labels, session
+from ._api.blocks import current_session, labels, session
 from ._api.measure import measure
 from ._api.middleware import ASGIMiddleware, WSGIMiddleware
+from ._api.recent import recent
 from ._api.switch import TokenpaceInstrumentor, flush, instrument, uninstrument
 
 __all__ = [
@@ -18,10 +19,12 @@ __all__ = [
     "SpeedProcessor",
     "TokenpaceInstrumentor",
     "WSGIMiddleware",
+    "current_session",
     "flush",
     "instrument",
     "labels",
     "measure",
+    "recent",
     "session",
     "uninstrument",
 ]

@@ -2,194 +2,102 @@
 
 One context variable holds the blocks that have been entered, outermost first. Tasks inherit it. A block ends by taking
 its own entry out, so blocks may end in any order, and a generator can take its entries along from step to step.
+
+A block in a generator puts its entry into the context of the code that drives the generator, but may end in another:
+asyncio closes an abandoned generator in a task of its own, and any thread may close one. The entry is then *stranded*.
+It is taken out when the driver's context is next read. Tasks that were made inside the block have copies, and keep it.
 """
 
-import contextlib
 import contextvars
-import os
-import threading
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from ._clock import now
-from ._core import names
-from ._core.call import CallRecord
-from ._core.figures import Attributes
-from ._core.reply import Request
-from ._core.sessions import SessionTally
-from ._guard import guarded, warn_once
-
-if TYPE_CHECKING:
-    from ._export.exporter import Recording
-    from ._runtime import Runtime
+from ._clock.stalls import running_asyncio_loop
+from ._guard import Ignoring
+from ._open_session import Labels, OpenSession, Session
 
 
 @dataclass(eq=False, slots=True)
 class Entry:
     """One entry into one block."""
 
-    labels: Mapping[str, str | None] = field(default_factory=dict)
-    """None removes the label of an outer block."""
-    session: "Session | None" = None
+    labels: Labels = field(default_factory=dict)
+    session: OpenSession | None = None
+    handle: Session | None = None
+    """What the app is given for the session. A `session` block has one even while tokenpace is off."""
     outer_trace: Context | None = None
     """OpenTelemetry's context from before, if the block made a span current."""
+    token: "contextvars.Token[tuple[Entry, ...]] | None" = None
+    """Tells the context in which the block began from its copies, as it can be used only there."""
+    loop: Any = None
+    """The asyncio loop on which the block began."""
+    is_stranded: bool = False
 
 
 entered: contextvars.ContextVar[tuple[Entry, ...]] = contextvars.ContextVar("tokenpace.entered", default=())
 
 
-def join(runtime: "Runtime") -> "Membership":
-    """Counts a call that starts here into every open session round it."""
-    entries = entered.get()
-    return Membership(entries, [each.session for each in entries if each.session and each.session.admit(runtime)])
+def entries() -> tuple[Entry, ...]:
+    """The blocks that hold here, outermost first."""
+    for entry in reversed(entered.get()):
+        if entry.is_stranded and _began_here(entry):
+            _take_out(entry)
+    return entered.get()
 
 
-class Membership:
-    """What a call, or an inner session, takes from the blocks round it."""
-
-    def __init__(self, entries: Sequence[Entry], sessions: Sequence["Session"]) -> None:
-        self._sessions = sessions
-        labels = {name: value for entry in entries for name, value in entry.labels.items()}
-        self.labels = {name: value for name, value in labels.items() if value is not None}
-        self.attributes: Attributes = {}
-        self.parent: Context | None = None
-        """Given where the span's parent is not the current one."""
-        if sessions:
-            self.attributes, self.parent = sessions[-1].passed_on(), sessions[-1].as_parent()
-
-    def call_ended(self, request: Request, record: CallRecord) -> None:
-        for session in reversed(self._sessions):
-            session.call_ended(request, record)
-
-    def discard(self) -> None:
-        for session in reversed(self._sessions):
-            session.call_discarded()
+def sessions_in(blocks: Sequence[Entry]) -> list[OpenSession]:
+    return [each.session for each in blocks if each.session]
 
 
-class Session:
-    """Is over once its block has been left and its calls have ended."""
+def labels_in(blocks: Sequence[Entry]) -> list[Labels]:
+    return [each.labels for each in blocks]
 
-    def __init__(self, name: str, conversation: str | None = None) -> None:
-        self.name, self._conversation = name, conversation
-        self._start, self._outer = now(), entered.get()
-        self._tally: SessionTally  # From `begin` on. Most web requests never get that far.
-        self._process = os.getpid()
-        self._own_lock = threading.RLock()  # The garbage collector may end a call while its thread holds this.
-        self._runtime: Runtime | None = None
-        self._recording: Recording | None = None
-        self._known: Attributes = {}
-        self._outcome, self._error = "ok", ""
-        self._latest = self._start
-        self.left = False
 
-    @property
-    def _lock(self) -> contextlib.AbstractContextManager[object]:
-        """A forked child may have inherited it locked, and needs none: the session is its parent's to record."""
-        return self._own_lock if self._process == os.getpid() else contextlib.nullcontext()
+def enter(entry: Entry) -> None:
+    entry.token, entry.loop = entered.set((*entries(), entry)), running_asyncio_loop()
 
-    @property
-    def over(self) -> bool:
-        return self.left and not (self._runtime and self._tally.open_calls)
 
-    @property
-    def span(self) -> trace.Span:
-        return self._recording.span if self._recording else trace.INVALID_SPAN
+def leave(entry: Entry) -> None:
+    """Ends a block, in whichever context."""
+    loop, entry.loop = entry.loop, None
+    _take_out(entry)
+    if _began_here(entry):
+        return
+    entry.is_stranded = True
+    if loop:
+        # The driver may make tasks before it reads its context, and they would copy the entry. So its loop reads it.
+        # Before Python 3.12 a task does not give its context away, but the token refers to it.
+        for context in gc.get_referents(entry.token):
+            if isinstance(context, contextvars.Context):
+                with Ignoring(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(entries, context=context)
 
-    def begin(self, runtime: "Runtime") -> bool:
-        """Starts the span, unless it has been. False if the session is over."""
-        with self._lock:
-            if self._runtime is None and not self.over:
-                sessions = [each.session for each in self._outer if each.session and each.session.begin(runtime)]
-                around = Membership(self._outer, sessions)
-                self._tally = SessionTally(self._start)
-                self._runtime, self._known = runtime, {**around.attributes, names.SESSION: self.name}
-                if self._conversation is not None:
-                    self._known[names.CONVERSATION] = self._conversation
-                self._recording = self._start_span(runtime, around)
-            return not self.over
 
-    def admit(self, runtime: "Runtime") -> bool:
-        """Counts a call in, unless it comes too late."""
-        with self._lock:
-            if self.begin(runtime):
-                self._tally.open()
-                return True
-        self._warn_of_late_call()
+def _began_here(entry: Entry) -> bool:
+    """True once at most."""
+    if not (token := entry.token):
         return False
-
-    def passed_on(self) -> Attributes:
-        """The attributes of what starts inside."""
-        found = {**self._known, names.SESSION: self.name}
-        if self._recording:
-            found[names.SESSION_SPAN_ID] = self._recording.span_id
-        return found
-
-    def as_parent(self) -> Context | None:
-        return None  # The block has made its span current.
-
-    def call_ended(self, request: Request, record: CallRecord) -> None:
-        with self._lock:
-            self._tally.close(request, record)
-            self._latest = max(self._latest, record.ended)
-            self._end_if_over()
-
-    def call_discarded(self) -> None:
-        with self._lock:
-            self._tally.discard()
-            self._end_if_over()
-
-    @guarded
-    def leave(self, outcome: str = "ok", error: str = "") -> None:
-        """Says that the block has ended. Only the first time counts."""
-        with self._lock:
-            if not self.left:
-                self.left, self._outcome, self._error, self._latest = True, outcome, error, now()
-                self._on_leaving()
-                self._end_if_over()
-
-    def _on_leaving(self) -> None:
-        """For a kind of session that has more to do then."""
-
-    def _start_span(self, runtime: "Runtime", around: Membership) -> "Recording":
-        return runtime.exporter.start(
-            self.name, self._known, around.labels, self._start, call=False, parent=around.parent
-        )
-
-    def _warn_of_late_call(self) -> None:
-        warn_once(
-            "late call",
-            f"a call started after its session {self.name!r} had ended, so it is not part of it. In a web app, "
-            "tokenpace.ASGIMiddleware or WSGIMiddleware keeps a session open until the response has been sent.",
-        )
-
-    def _end_if_over(self) -> None:
-        if self.over and self._runtime and self._process == os.getpid():
-            if self._runtime.collecting():
-                self._runtime.defer(self._publish)
-            else:
-                self._publish()
-
-    def _describe(self) -> Attributes | None:
-        """None if there is nothing to record."""
-        found = self._tally.describe(self._latest, self._outcome)
-        return {**found, names.ERROR_TYPE: self._error} if self._error else found
-
-    @guarded
-    def _publish(self) -> None:
-        if self._recording and (found := self._describe()):
-            self._recording.end(min(self._latest, self._tally.cutoff), found)
+    here = entered.get()
+    try:
+        entered.reset(token)
+    except (ValueError, RuntimeError):  # It is another context's token, or another thread has just used it.
+        return False
+    entered.set(here)
+    entry.token = None
+    return True
 
 
-def ending(error: BaseException | None) -> tuple[str, str]:
-    """The outcome of a block that raised `error`, and its `error.type`."""
-    if isinstance(error, Exception):
-        return "error", type(error).__name__
-    return "cancelled" if error else "ok", ""
+def _take_out(entry: Entry) -> None:
+    if entry in (here := entered.get()):
+        entered.set(tuple(each for each in here if each is not entry))
+        if entry.session and entry.outer_trace is not None and trace.get_current_span() is entry.session.span:
+            otel_context.attach(entry.outer_trace)  # Unlike `detach`, this works in a generator's next context.
 
 
 class Steps:

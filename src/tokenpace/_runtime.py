@@ -23,6 +23,7 @@ from ._clock.sweeper import Sweeper
 from ._core import names
 from ._core.counted import Counted
 from ._core.figures import Attributes
+from ._core.recent import RecentCalls
 from ._core.reply import Request
 from ._export import metrics
 from ._export.exporter import Exporter
@@ -40,8 +41,9 @@ class Runtime:
         self.given, self.options = given, options
         self.asking, self.counted = Asking(), Counted()
         self.open_calls: dict[int, OpenCall] = {}
+        self.recent = RecentCalls()
         self._worker = Worker("tokenpace")
-        self.exporter = Exporter(options, pipeline, self._worker, on_first_use=self._start)
+        self.exporter = Exporter(options, pipeline, self._worker, on_first_use=self._start, collecting=self.collecting)
         # The collector calls this with its phase, which so becomes the last key. A callback in Python would swallow
         # the exception of any signal that comes during a collection, such as KeyboardInterrupt.
         self._gc_phases = collections.OrderedDict(start=None, stop=None)
@@ -52,14 +54,14 @@ class Runtime:
         """Made when first needed, so that its thread and its queue are of one kind if gevent has patched meanwhile."""
         return Sweeper()
 
-    def open_call(self, request: Request, start: float, server: Attributes) -> "OpenCall | None":
+    def open_call(self, request: Request, start: float, server: Attributes) -> OpenCall | None:
         """`server` holds the attributes that say who is called."""
         if (relays := self.options.run_relays) and f"{server.get(names.HOST)}:{server.get(names.PORT)}" in relays:
             return None
         context = otel_context.get_current()
         if context.get(otel_context._SUPPRESS_INSTRUMENTATION_KEY) or context.get("suppress_instrumentation"):
             return None
-        return OpenCall(self, request, start, server)
+        return OpenCall(self.exporter, self.open_calls, self.recent, request, start, server)
 
     def collecting(self) -> bool:
         """Whether the garbage collector is running. Other threads seldom get a turn then, so it is the caller.

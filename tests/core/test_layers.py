@@ -41,7 +41,7 @@ def test_a_layer_imports_nothing_above_it(layer, barred):
 
 
 def test_the_public_names():
-    functions = {"instrument", "uninstrument", "flush", "labels", "session", "measure"}
+    functions = {"instrument", "uninstrument", "flush", "labels", "session", "current_session", "recent", "measure"}
     public = {name for name in dir(tokenpace) if not name.startswith("_")}
     assert (
         public

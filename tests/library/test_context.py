@@ -4,7 +4,9 @@ import asyncio
 import contextvars
 import gc
 import inspect
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opentelemetry import trace
@@ -66,11 +68,12 @@ def test_a_session_covers_a_failure_its_fallback_and_the_apps_own_work(provider,
         time.sleep(0.2)
         ask_openai(good)
     (session,), (_, answered), (*children, parent) = seen.sessions(), seen.calls(2), seen.spans()
-    assert session["session.calls"] == 2 and "session.unanswered_wait" not in session
-    assert session["session.model_time"] == exactly(broken.last.end + good.last.end)
+    assert session["session.calls"] == 2
+    assert session["session.model_time"] == exactly(good.last.end)
+    assert session["session.retry_time"] == exactly(broken.last.end)
     assert session["session.other_time"] == pytest.approx(session["session.duration"] - session["session.model_time"])
     until_second = (children[1].start_time - parent.start_time) / 1e9
-    assert session["session.time_to_first_token"] == exactly(until_second + answered["perceived_time_to_first_token"])
+    assert session["session.text_wait"] == exactly(until_second + answered["perceived_time_to_first_token"])
     assert session["session.throughput"] == answered["throughput"]
     assert {child.parent.span_id for child in children} == {parent.context.span_id}
     assert (answered["session.name"], answered["gen_ai.conversation.id"]) == ("checkout", "order-7")
@@ -89,7 +92,7 @@ def test_a_session_whose_streams_gave_no_token_is_unanswered(provider, seen):
     with pytest.raises(Exception, match="Not now"), tokenpace.session("gateway"):
         ask_openai(provider.play(refusal(404)))
     (session,) = seen.sessions()
-    assert session["session.unanswered_wait"] == session["session.duration"]
+    assert (session["session.text_wait"], session["text_outcome"]) == (session["session.duration"], "error")
     assert session["error.type"] == "NotFoundError"
 
 
@@ -326,3 +329,81 @@ def test_an_abandoned_async_generator_is_cleaned_up_once_and_quietly(seen, caplo
 
     asyncio.run(app())
     assert [each["session.calls"] for each in seen.sessions()] == [1] and not caplog.records
+
+
+def tenants(seen, count):
+    return [(each.get("tenant"), each.get("session.name")) for each in seen.calls(count)]
+
+
+INSIDE, OUTSIDE = ("a", "work"), (None, None)
+
+
+def test_work_in_a_pool_keeps_its_labels_and_session_and_the_pools_thread_does_not(seen):
+    async def app(pool):
+        await asyncio.get_running_loop().run_in_executor(pool, call)
+
+    with ThreadPoolExecutor(1) as pool:
+        with tokenpace.labels(tenant="a"), tokenpace.session("work"):
+            assert list(pool.map(function, [1])) == [1] and pool.submit(function, value=2).result() == 2
+            asyncio.run(app(pool))
+            asyncio.run(app(None))
+        pool.submit(call).result()
+    *inside, session, outside = seen.spans()
+    assert tenants(seen, 5) == [INSIDE] * 4 + [OUTSIDE] and session.attributes["tokenpace.session.calls"] == 4
+    assert [each.parent for each in inside] == [session.context] * 4 and outside.parent is None
+
+
+def test_work_in_a_pool_gets_none_of_the_apps_own_context_and_raises_as_before(seen):
+    own = contextvars.ContextVar("own", default="unset")
+    own.set("set")
+    with ThreadPoolExecutor(1) as pool, tokenpace.session("work"):
+        assert pool.submit(lambda: (own.get(), trace.get_current_span())).result() == ("unset", trace.INVALID_SPAN)
+        assert pool.submit(dict, work=1, blocks=2, fn=3).result() == {"work": 1, "blocks": 2, "fn": 3}
+        assert isinstance(pool.submit(int, "x").exception(), ValueError)
+
+
+@pytest.mark.parametrize("later", ["in the driver", "in a new task"])
+def test_after_a_break_the_driver_loses_an_async_generators_blocks_and_a_task_made_inside_does_not(seen, caplog, later):
+    async def once_set(event):
+        await event.wait()
+        call()
+
+    async def steps(event):
+        with tokenpace.labels(tenant="a"), tokenpace.session("work"):
+            call()
+            yield asyncio.create_task(once_set(event))
+
+    async def app():
+        event = asyncio.Event()
+        async for task in steps(event):  # noqa: B007
+            break
+        await asyncio.sleep(0.01)
+        await (coroutine(None) if later == "in the driver" else asyncio.create_task(coroutine(None)))
+        assert not caplog.records and trace.get_current_span() is trace.INVALID_SPAN
+        event.set()
+        await task
+
+    asyncio.run(app())
+    assert tenants(seen, 3) == [INSIDE, OUTSIDE, ("a", None)]
+
+
+@pytest.mark.parametrize("driver", ["a thread", "a task"])
+def test_a_generator_that_another_thread_closes_leaves_its_driver_no_labels(seen, caplog, driver):
+    def steps():
+        with tokenpace.labels(tenant="a"), tokenpace.session("work"):
+            yield call()
+
+    def drive():
+        next(unfinished := steps())
+        closer = threading.Thread(target=unfinished.close)
+        closer.start()
+        closer.join()
+        call()
+
+    async def app():
+        drive()
+
+    with tokenpace.labels(region="eu"):
+        drive() if driver == "a thread" else asyncio.run(app())
+    assert tenants(seen, 2) == [INSIDE, OUTSIDE] and not caplog.records
+    assert seen.calls(2)[1]["region"] == "eu" and seen.spans()[-1].parent is None

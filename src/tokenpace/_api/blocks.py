@@ -7,37 +7,39 @@ import re
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
-from .. import _runtime
-from .._context import Entry, Session, Steps, ending, entered
+from .. import _context, _runtime
+from .._context import Entry, Steps
 from .._export.text import clean
 from .._guard import guarded, warn_once
+from .._open_session import OpenSession, Session, ending
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 # Prometheus's own labels, the log's `time`, and our dimensions as Prometheus spells them.
 _TAKEN = re.compile(r"$|(job|instance|le|time|error_type|server_address)$|__|gen_ai_|tokenpace_|otel_scope_")
 
 
-class _Block(abc.ABC):
+class _Block(abc.ABC, Generic[T]):
     """For `with`, `async with` and as a decorator. Any number of tasks and threads may be inside one object."""
 
     def __init__(self) -> None:
         self._inside: dict[Entry, int] = {}
         """Each entry that has not ended, and the id of the frame that made it."""
 
-    def __enter__(self) -> None:
-        self._enter(id(sys._getframe(1)))
+    def __enter__(self) -> T:
+        return self._given(self._enter(id(sys._getframe(1))))
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._exit(id(sys._getframe(1)), error)
 
-    async def __aenter__(self) -> None:
-        self._enter(id(sys._getframe().f_back))
+    async def __aenter__(self) -> T:
+        return self._given(self._enter(id(sys._getframe().f_back)))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
@@ -59,20 +61,23 @@ class _Block(abc.ABC):
     @abc.abstractmethod
     def _open(self) -> Entry: ...
 
+    @abc.abstractmethod
+    def _given(self, entry: Entry | None) -> T:
+        """What `with` gives. There is no entry if tokenpace has failed."""
+
     @guarded
-    def _enter(self, frame: int) -> None:
+    def _enter(self, frame: int) -> Entry:
         entry = self._open()
         self._inside[entry] = frame
-        entered.set((*entered.get(), entry))
+        _context.enter(entry)
+        return entry
 
     @guarded
     def _exit(self, frame: int, error: BaseException | None) -> None:
-        here = entered.get()
-        if entry := next((each for each in reversed(here) if each in self._inside), None):
-            entered.set(tuple(each for each in here if each is not entry))
-            if entry.session and entry.outer_trace is not None and trace.get_current_span() is entry.session.span:
-                otel_context.attach(entry.outer_trace)  # Unlike `detach`, this works in a generator's next context.
-        elif inside := self._inside.copy():
+        entry = next((each for each in reversed(_context.entered.get()) if each in self._inside), None)
+        if entry is None:
+            if not (inside := self._inside.copy()):
+                return
             # The block is in a generator that has moved to another context. Only its frame tells its entry.
             entry = next((each for each in inside if inside[each] == frame), next(iter(inside)))
             if error is None:
@@ -81,14 +86,13 @@ class _Block(abc.ABC):
                     f"a `with tokenpace.{type(self).__name__}` block ended in another context than it began in, so "
                     "calls may have missed it. Decorate the generator instead, or make the dependency `async def`.",
                 )
-        else:
-            return
         del self._inside[entry]
+        _context.leave(entry)
         if entry.session:
             entry.session.leave(*ending(error))
 
 
-class labels(_Block):
+class labels(_Block[None]):
     """Adds the app's own dimensions, such as a feature or a region, to the calls that start inside.
 
     Blocks nest. Values are turned into text, and None removes a label that an outer block set.
@@ -97,6 +101,9 @@ class labels(_Block):
     def __init__(self, /, **values: object) -> None:
         super().__init__()
         self._values = values
+
+    def _given(self, entry: Entry | None) -> None:
+        return None
 
     def _open(self) -> Entry:
         usable = filter(_is_usable, self._values)
@@ -114,7 +121,7 @@ def _is_usable(name: str) -> bool:
     return False
 
 
-class session(_Block):
+class session(_Block[Session]):
     """Groups the calls of one user request, agent run or conversation under a span with figures of its own.
 
     `name` becomes a metric dimension, so it should be one of few. `id` stands on spans only.
@@ -126,17 +133,34 @@ class session(_Block):
         super().__init__()
         self._name, self._id = name, id
 
+    def _given(self, entry: Entry | None) -> Session:
+        return entry.handle if entry and entry.handle else Session()
+
     def _open(self) -> Entry:
         if not (runtime := _runtime.current):
-            return Entry()
-        opened = Session(clean(self._name), None if self._id is None else clean(self._id))
-        opened.begin(runtime)
-        entry = Entry(session=opened, outer_trace=otel_context.get_current())
+            return Entry(handle=Session())  # So that an app which uses it also runs while tokenpace is off.
+        blocks = _context.entries()
+        opened = OpenSession(
+            clean(self._name),
+            _context.labels_in(blocks),
+            _context.sessions_in(blocks),
+            conversation=None if self._id is None else clean(self._id),
+        )
+        opened.begin(runtime.exporter)
+        entry = Entry(session=opened, handle=opened.handle, outer_trace=otel_context.get_current())
         otel_context.attach(trace.set_span_in_context(opened.span))
         return entry
 
 
-def _round_function(block: _Block, function: Callable[..., Any]) -> Callable[..., Any]:
+def current_session() -> Session | None:
+    """The innermost session that a call made here would be part of."""
+    for entry in reversed(_context.entries()):
+        if entry.handle and not (entry.session and entry.session.over):
+            return entry.handle
+    return None
+
+
+def _round_function(block: _Block[Any], function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with block:
             return function(*args, **kwargs)
@@ -144,7 +168,7 @@ def _round_function(block: _Block, function: Callable[..., Any]) -> Callable[...
     return wrapper
 
 
-def _round_coroutine(block: _Block, function: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+def _round_coroutine(block: _Block[Any], function: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         with block:
             return await function(*args, **kwargs)
@@ -152,13 +176,15 @@ def _round_coroutine(block: _Block, function: Callable[..., Awaitable[Any]]) -> 
     return wrapper
 
 
-def _round_generator(block: _Block, function: Callable[..., Generator[Any, Any, Any]]) -> Callable[..., Any]:
+def _round_generator(block: _Block[Any], function: Callable[..., Generator[Any, Any, Any]]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         generator = function(*args, **kwargs)
-        with Steps() as steps, block:
+        with Steps() as steps, block as given:
+            output = _watch_output(given)
             try:
                 item = next(generator)
                 while True:
+                    output(item)
                     steps.pause()
                     try:
                         sent = yield item
@@ -174,13 +200,15 @@ def _round_generator(block: _Block, function: Callable[..., Generator[Any, Any, 
     return wrapper
 
 
-def _round_async_generator(block: _Block, function: Callable[..., AsyncGenerator[Any, Any]]) -> Callable[..., Any]:
+def _round_async_generator(block: _Block[Any], function: Callable[..., AsyncGenerator[Any, Any]]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator = function(*args, **kwargs)
-        with Steps() as steps, block:
+        with Steps() as steps, block as given:
+            output = _watch_output(given)
             try:
                 item = await _first_step(generator)
                 while True:
+                    output(item)
                     steps.pause()
                     try:
                         sent = yield item
@@ -194,6 +222,15 @@ def _round_async_generator(block: _Block, function: Callable[..., AsyncGenerator
                 return
 
     return wrapper
+
+
+def _watch_output(given: Session | None) -> Callable[[object], object]:
+    """The function to call with each item that a generator yields inside the block which gave `given`."""
+    for opened in _context.sessions_in(_context.entered.get()):
+        if opened.handle is given:
+            opened.sees_output = True
+            return opened.output
+    return lambda item: None
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:

@@ -4,22 +4,21 @@ Most requests make none, so a request's session has no span, and no name, until 
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from .. import _runtime
-from .._context import Entry, Membership, Session, Steps, ending, entered
+from .. import _context, _runtime
+from .._context import Entry, Steps
 from .._core import names
 from .._core.figures import Attributes
+from .._export.exporter import Exporter
 from .._export.text import clean
 from .._guard import guarded
+from .._open_session import OpenSession, ending
 from . import templates
-
-if TYPE_CHECKING:
-    from .._export.exporter import Recording
 
 _Message = MutableMapping[str, Any]
 # Any other method is the client's invention, and would make a series.
@@ -39,11 +38,14 @@ class ASGIMiddleware:
         request = _RequestSession(scope.get("method"), lambda: templates.of_asgi(scope))
 
         async def send_and_note(message: _Message) -> None:
-            await send(message)
             kind = message.get("type")
+            is_body = kind in ("http.response.body", "http.response.pathsend")
             if kind == "http.response.start":
                 request.status = str(message.get("status"))
-            elif kind in ("http.response.body", "http.response.pathsend") and not message.get("more_body"):
+            elif is_body:
+                request.sending(message.get("body") or message.get("path"))
+            await send(message)
+            if is_body and not message.get("more_body"):
                 request.sent()  # Background tasks may keep the app running for long after.
 
         try:
@@ -69,7 +71,13 @@ class WSGIMiddleware:
         def start_and_note(status: str, *args: Any, **kwargs: Any) -> Any:
             request.status = status[:3]
             request.find_route(templates.of_flask)
-            return start_response(status, *args, **kwargs)
+            write = start_response(status, *args, **kwargs)
+
+            def note_and_write(chunk: bytes) -> Any:
+                request.sending(chunk)
+                return write(chunk)
+
+            return note_and_write
 
         try:
             with Steps(request.entry) as steps:
@@ -78,6 +86,8 @@ class WSGIMiddleware:
             request.leave(*ending(error))
             raise
         if _is_ready(body, environ):
+            for chunk in body if isinstance(body, (list, tuple)) else [body]:  # A file is not ours to read.
+                request.sending(chunk)
             request.sent()
             return body
         return _Body(body, request, steps)
@@ -103,13 +113,15 @@ class _Body:
             with self._steps:
                 if self._chunks is None:
                     self._chunks = iter(self._body)
-                return next(self._chunks)
+                chunk = next(self._chunks)
         except StopIteration:
             self._request.sent()
             raise
         except BaseException as error:
             self._request.leave(*ending(error))
             raise
+        self._request.sending(chunk)
+        return chunk
 
     def close(self) -> None:
         try:
@@ -122,64 +134,71 @@ class _Body:
 
 def _wants_session() -> bool:
     """Not while tokenpace is off, nor inside another of these middlewares."""
-    entries = entered.get()
+    entries = _context.entries()
     for index, entry in enumerate(entries):
         if isinstance(entry.session, _RequestSession):
             if not entry.session.left:
                 return False
             # A server may start a connection's next request in the context of its last, with all that one's labels.
-            entered.set(entries[:index])
+            _context.entered.set(entries[:index])
             break
     return _runtime.current is not None
 
 
-class _RequestSession(Session):
+class _RequestSession(OpenSession):
     def __init__(self, method: str | None, template: Callable[[], str | None]) -> None:
         self._method = method if method and method in _METHODS else "HTTP"
-        super().__init__(self._method)
+        self._own_labels: dict[str, str] = {}
+        blocks = _context.entered.get()
+        labels = [*_context.labels_in(blocks), self._own_labels]
+        super().__init__(self._method, labels, _context.sessions_in(blocks))
+        self.sees_output = True
         self._template: Callable[[], str | None] | None = template
         self._route: str | None = None
-        self._labels: dict[str, str] = {}
         self._trace = otel_context.get_current()
         self.status = ""
 
     @property
     def entry(self) -> Entry:
-        return Entry(self._labels, self)
+        return Entry(self._own_labels, self, self.handle)
 
     @guarded
     def find_route(self, template: Callable[[], str | None]) -> None:
         if self._route is None and (route := template()):
-            self._route = self._labels[names.ROUTE] = clean(route)
+            self._route = self._own_labels[names.ROUTE] = clean(route)
             self.name = f"{self._method} {self._route}"
+
+    def sending(self, chunk: object) -> None:
+        """An error page is no answer."""
+        if not self.status.startswith(("4", "5")):
+            self.output(chunk)
 
     def sent(self) -> None:
         self.leave(*(("error", self.status) if self.status.startswith("5") else ()))
 
-    def begin(self, runtime: "_runtime.Runtime") -> bool:
+    def begin(self, exporter: Exporter) -> bool:
         if template := self._template:
             self.find_route(template)
-        return super().begin(runtime)
+        return super().begin(exporter)
 
     def as_parent(self) -> Context | None:
         """A span that the app has opened since the request came stays the parent."""
         if self._recording and trace.get_current_span() is trace.get_current_span(self._trace):
             return trace.set_span_in_context(self.span)
-        return None
+        return super().as_parent()
 
     def _on_leaving(self) -> None:
-        if self._runtime and self._template:
+        self._stalls.stop()
+        if self._exporter and self._template:
             self.find_route(self._template)
             self._tally.cutoff = self._latest
         # A task that outlives the request is no part of it, and must not keep its scope alive.
         self._template = None
-        self._labels.clear()
+        self._own_labels.clear()
 
-    def _start_span(self, runtime: "_runtime.Runtime", around: Membership) -> "Recording":
+    def _parent(self, of_outer_session: Context | None) -> Context | None:
         # Where the server's span was opened inside this middleware, only the current context leads to its trace.
-        parent = self._trace if trace.get_current_span(self._trace).get_span_context().is_valid else None
-        labels = {**around.labels, **self._labels}
-        return runtime.exporter.start(self.name, self._known, labels, self._start, call=False, parent=parent)
+        return self._trace if trace.get_current_span(self._trace).get_span_context().is_valid else None
 
     def _describe(self) -> Attributes | None:
         if not self._tally.calls:

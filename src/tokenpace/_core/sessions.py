@@ -1,127 +1,280 @@
-"""Adds the calls of one session up into the session's figures."""
+"""Adds the calls of one session up into the session's figures. It reads no clock: every event comes with its time.
+
+A session's wait ends at the first of these that applies:
+
+1. The moment that the app names.
+2. Where the session's output can be seen: the first output while a call is streaming text or audio. If there is none,
+   the app held its answer back, so take the last text that any output followed, and the first output after it.
+3. Where it cannot: the first streamed text, or else the end of the last whole reply that asks for no tools.
+
+Text that was held back or came whole may have been only a step, such as a rewritten query, and the output after it an
+apology. So it is no answer if the session failed or was cancelled, or if its last call before its last output did.
+"""
 
 import math
+import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from . import catalog, names
 from .bounds import trusted
-from .call import CallRecord
+from .call import Call, CallRecord
 from .figures import Attributes
-from .reply import Request
 
+RACE_MARGIN = 0.25
+"""Seconds within which an app drops the loser of a race. A call that it drops at another time has met a deadline."""
+
+_FAILURES = ("error", "cancelled")
 _STOPPED_FOR_TOOLS = {"tool_calls", "tool_use", "tool_call", "function_call"}
+_KEEP_ALIVE = r"\s*(?::[^\r\n]*[\r\n]\s*)*"
+_KEEP_ALIVE_TEXT, _KEEP_ALIVE_BYTES = re.compile(_KEEP_ALIVE), re.compile(_KEEP_ALIVE.encode())
+
+
+def is_output(chunk: object) -> bool:
+    """False for what only keeps a connection alive: nothing, white space, or comments of server-sent events."""
+    if isinstance(chunk, str):
+        return not _KEEP_ALIVE_TEXT.fullmatch(chunk)
+    if isinstance(chunk, (bytes, bytearray, memoryview)):
+        return not _KEEP_ALIVE_BYTES.fullmatch(chunk)
+    return chunk is not None
+
+
+class _Rival(NamedTuple):
+    """A call that had a token while another was waiting."""
+
+    first_token: float
+    ended: float
+
+
+class _CallEnding(NamedTuple):
+    at: float = -math.inf
+    outcome: str = "ok"
+
+
+@dataclass(slots=True)
+class _Meanwhile:
+    """What has happened in the session while one call was open."""
+
+    output: float | None = None
+    """The first output after the call's first text."""
+    rival: _Rival | None = None
+    """Of the calls that have ended, the first to have had a token."""
 
 
 class SessionTally:
     def __init__(self, start: float) -> None:
         self._start = start
-        self.open_calls = self.calls = 0
+        self.open_calls: dict[Call, _Meanwhile] = {}
+        self.calls = 0
         self.cutoff = math.inf
         """What a call does after this moment is no part of the session."""
-        self._token, self._text = _Wait(), _Wait()
+        self.awaits_output = False
+        """False while further output would change no figure, which is so for nearly every chunk of a stream."""
+        self._wait, self._split = _SessionWait(), _TimeSplit()
         self._first_tokens, self._first_token_time = 0, 0.0
         self._tokens, self._provider_time = 0, 0.0
-        self._model, self._retrying, self._either = _Union(), _Union(), _Union()
-        self._doubt = 0.0
 
-    def open(self) -> None:
-        self.open_calls += 1
+    def open(self, call: Call) -> None:
+        self.open_calls[call], self.awaits_output = _Meanwhile(), True
 
-    def discard(self) -> None:
+    def discard(self, call: Call) -> None:
         """What was opened proved to be no call."""
-        self.open_calls -= 1
+        del self.open_calls[call]
 
-    def close(self, request: Request, record: CallRecord) -> None:
-        self.calls += 1
-        self.open_calls -= 1
-        self._add_time(record)
-        call = record.attributes
-        outcome = call[names.OUTCOME] if record.ended <= self.cutoff else "cancelled"
-        if request.operation == "speech":
-            self._text.read(record.first_text_read or (record.ended if outcome == "ok" else None), self.cutoff)
-        if request.operation in names.OTHER_OPERATIONS:
+    def output(self, at: float) -> None:
+        """The session has given its user something."""
+        self._wait.output(at)
+        self.awaits_output = False
+        for call, meanwhile in self.open_calls.copy().items():  # A copy, as a finalizer may end a call.
+            if meanwhile.output is None:
+                if call.attempts and call.attempts[-1].first_text_read is not None:
+                    meanwhile.output = at
+                else:
+                    self.awaits_output = True
+
+    def lost_race(self, call: Call, record: CallRecord) -> bool:
+        """Whether the app dropped a call with no token as soon as another had its first token, or its whole reply.
+
+        Only the first rival counts. In a batch, some call or other has always just been answered.
+        """
+        if record.attributes[names.OUTCOME] != "cancelled" or _had_token(record):
+            return False
+        rivals = [rival] if (rival := self.open_calls[call].rival) else []
+        for other in self.open_calls.copy():
+            token = other.attempts[-1].first_token_read if other.attempts else None
+            if token is not None and token >= record.start and _writes_tokens(other):
+                rivals.append(_Rival(token, math.inf))
+        return bool(rivals) and any(0 <= record.ended - at <= RACE_MARGIN for at in min(rivals))
+
+    def close(self, call: Call, record: CallRecord, *, lost_race: bool = False) -> None:
+        self.calls, self.awaits_output = self.calls + 1, True
+        meanwhile, found = self.open_calls.pop(call), record.attributes
+        is_interrupted = not lost_race and found.get(names.WAIT_OUTCOME) == "interrupted"
+        is_wasted = found[names.OUTCOME] != "ok" and not (_had_token(record) or is_interrupted)
+        self._split.add(record, self.cutoff, is_wasted=is_wasted)
+        if not self.open_calls:
+            self._split.settle()
+        if not lost_race:
+            self._wait.call_ended(record, "interrupted" if is_interrupted else found[names.OUTCOME])
+        if _writes_tokens(call) or call.request.operation == "speech":
+            self._wait.add_reply(call, record, meanwhile.output, self.cutoff)
+        if not _writes_tokens(call):
             return
-        self._token.read(record.first_token_read, self.cutoff)
-        self._text.read(record.ended if _is_whole_text(call) else record.first_text_read, self.cutoff)
-        self._text.last_outcome = outcome
-        if request.stream:
-            self._token.last_outcome = outcome
-        if catalog.TIME_TO_FIRST_TOKEN.name in call:
+        self._note_rival(record)
+        if catalog.TIME_TO_FIRST_TOKEN.name in found:
             self._first_tokens += 1
-            self._first_token_time += call[catalog.TIME_TO_FIRST_TOKEN.name]
-        if catalog.THROUGHPUT.name in call:
-            self._tokens += call[names.OUTPUT_TOKENS]
-            self._provider_time += call[catalog.PROVIDER_DURATION.name]
+            self._first_token_time += found[catalog.TIME_TO_FIRST_TOKEN.name]
+        if catalog.THROUGHPUT.name in found:
+            self._tokens += found[names.OUTPUT_TOKENS]
+            self._provider_time += found[catalog.PROVIDER_DURATION.name]
 
-    def describe(self, ended: float, outcome: str = "ok") -> Attributes:
-        """`outcome` says how the session's own block ended: `ok`, `error` or `cancelled`."""
-        duration = min(ended, self.cutoff) - self._start
+    def describe(
+        self, ended: float, outcome: str = "ok", answered: float | None = None, *, sees_output: bool = False
+    ) -> Attributes:
+        """`outcome` says how the session's own block ended, and `answered` when the app said that it had answered."""
+        ended = min(ended, self.cutoff)
+        duration = ended - self._start
         found: Attributes = {catalog.SESSION_DURATION.name: duration, names.SESSION_CALLS: self.calls}
-        for wait, first, whole, outcome_name in (
-            (self._token, catalog.SESSION_TIME_TO_FIRST_TOKEN, catalog.SESSION_STREAM_WAIT, names.WAIT_OUTCOME),
-            (self._text, catalog.SESSION_TIME_TO_FIRST_TEXT, catalog.SESSION_TEXT_WAIT, names.TEXT_OUTCOME),
-        ):
-            if wait.first_read is not None:
-                found[first.name] = wait.first_read - self._start
-            if wait.last_outcome:
-                found[whole.name], found[outcome_name] = found.get(first.name, duration), wait.outcome(outcome)
-        if self._token.last_outcome and self._token.first_read is None:
-            found[catalog.SESSION_UNANSWERED_WAIT.name] = duration
+        if answered is None or answered > ended:
+            answered = self._wait.answered(outcome, sees_output)
+        if answered is not None:
+            found[catalog.SESSION_TIME_TO_FIRST_TEXT.name] = answered - self._start
+            found |= {catalog.SESSION_TEXT_WAIT.name: answered - self._start, names.TEXT_OUTCOME: "token"}
+        # A session whose search failed never got as far as asking for text, but its user went unanswered all the same.
+        elif self._wait.asked_for_text or (self.calls and outcome == "error"):
+            found[catalog.SESSION_TEXT_WAIT.name] = duration
+            found[names.TEXT_OUTCOME] = self._wait.why_unanswered(outcome, self.cutoff)
         if self.calls:
-            found |= self._split(duration)
+            found |= self._split.describe(duration)
         if self._first_tokens:
             found[catalog.SESSION_MEAN_TIME_TO_FIRST_TOKEN.name] = self._first_token_time / self._first_tokens
         if self._provider_time:
             found[catalog.SESSION_THROUGHPUT.name] = self._tokens / self._provider_time
         return found
 
-    def _add_time(self, record: CallRecord) -> None:
-        first, last, end = (min(at, self.cutoff) for at in (record.first_dispatch, *record.with_provider))
-        self._model.add(last, end)
-        self._retrying.add(first, last)
-        self._either.add(first, end)
-        self._doubt += max(record.with_provider_doubt - (record.with_provider[1] - end), 0.0)
-        if not self.open_calls:  # No later call can overlap these, so a long session keeps no list.
-            for union in (self._model, self._retrying, self._either):
-                union.settle()
-
-    def _split(self, duration: float) -> Attributes:
-        model, found = self._model.length(), {}
-        other, retry = max(duration - model, 0.0), max(self._either.length() - model, 0.0)
-        # A call's end is dated late. That can hide another call's retries only where the two overlap.
-        retry_doubt = min(self._doubt, self._retrying.length() - retry)
-        if trusted(model, self._doubt):
-            found[catalog.SESSION_MODEL_TIME.name] = model
-        if trusted(other + self._doubt, self._doubt):
-            found[catalog.SESSION_OTHER_TIME.name] = other
-        if trusted(retry + retry_doubt, retry_doubt):
-            found[catalog.SESSION_RETRY_TIME.name] = retry
-        return found
+    def _note_rival(self, record: CallRecord) -> None:
+        token = record.first_token_read
+        if token is None and record.attributes[names.OUTCOME] == "ok":  # A whole reply has all its tokens at its end.
+            token = record.ended
+        if token is not None and self.open_calls:
+            rival = _Rival(token, record.ended)
+            for other, meanwhile in self.open_calls.copy().items():
+                if other.start <= token:
+                    meanwhile.rival = min(meanwhile.rival or rival, rival)
 
 
-def _is_whole_text(call: Mapping[str, Any]) -> bool:
+def _writes_tokens(call: Call) -> bool:
+    return call.request.operation not in names.OTHER_OPERATIONS
+
+
+def _had_token(record: CallRecord) -> bool:
+    """Whether one arrived, even if the app never read it."""
+    return record.first_token_read is not None or catalog.TIME_TO_FIRST_TOKEN.name in record.attributes
+
+
+def _is_whole_text(call: Call, found: Mapping[str, Any]) -> bool:
     """Whether the app was handed an answer in one piece, and not a request for tools."""
-    stopped_for_tools = not _STOPPED_FOR_TOOLS.isdisjoint(map(str.lower, call.get(names.FINISH_REASONS, ())))
-    return call.get(names.WITHHELD) == "not_streamed" and not (stopped_for_tools or names.TOOL_CALLS in call)
+    if call.request.operation == "speech":
+        return bool(found[names.OUTCOME] == "ok")
+    stopped_for_tools = not _STOPPED_FOR_TOOLS.isdisjoint(map(str.lower, found.get(names.FINISH_REASONS, ())))
+    return found.get(names.WITHHELD) == "not_streamed" and not (stopped_for_tools or names.TOOL_CALLS in found)
 
 
-class _Wait:
-    """A session's wait for its first token, or for its first text."""
+class _SessionWait:
+    """Rules 2 and 3 of this module's docstring."""
 
     def __init__(self) -> None:
-        self.first_read: float | None = None
-        self.last_outcome: str | None = None
-        """Of the latest call that could have ended the wait."""
+        self.asked_for_text = False
+        self._first_streamed = self._output_while_streaming = math.inf
+        self._last_whole = self._output_after_text = self._last_output = -math.inf
+        self._holds_text = False
+        """No output has followed the latest text."""
+        self._last_call = self._last_call_before_output = _CallEnding()
 
-    def read(self, at: float | None, cutoff: float) -> None:
-        if at is not None and at <= cutoff:
-            self.first_read = at if self.first_read is None else min(at, self.first_read)
+    def output(self, at: float) -> None:
+        self._last_output, self._last_call_before_output = at, self._last_call
+        if self._holds_text:
+            self._output_after_text, self._holds_text = at, False
 
-    def outcome(self, of_block: str) -> str:
-        if self.first_read is not None:
-            return "token"
-        return next((each for each in ("error", "cancelled") if each in (self.last_outcome, of_block)), "empty")
+    def call_ended(self, record: CallRecord, outcome: str) -> None:
+        ending = _CallEnding(record.ended, outcome)
+        self._last_call = max(self._last_call, ending)
+        if record.start <= self._last_output:  # An app may apologise before the call that it has cancelled ends.
+            self._last_call_before_output = max(self._last_call_before_output, ending)
+
+    def add_reply(self, call: Call, record: CallRecord, output: float | None, cutoff: float) -> None:
+        """`output` is the first after the reply's first text, if one came before the call was recorded."""
+        self.asked_for_text = True
+        if record.first_text_read is not None and record.first_text_read <= cutoff:
+            self._first_streamed = min(self._first_streamed, record.first_text_read)
+        elif record.ended <= cutoff and _is_whole_text(call, record.attributes):
+            self._last_whole = max(self._last_whole, record.ended)
+        else:
+            return
+        if output is None:
+            self._holds_text = True
+        # A stream that is dropped without being closed is recorded late, and is dated by its last read.
+        elif output <= record.ended or record.attributes[names.OUTCOME] == "cancelled":
+            self._output_while_streaming = min(self._output_while_streaming, output)
+        else:
+            self._output_after_text = max(self._output_after_text, output)
+
+    def answered(self, of_session: str, sees_output: bool) -> float | None:
+        """A session inside a web request is told of the request's output, but may end before its answer is sent."""
+        if math.isfinite(self._output_while_streaming):
+            return self._output_while_streaming
+        if sees_output or (math.isfinite(self._output_after_text) and not self._holds_text):
+            at, last_call = self._output_after_text, self._last_call_before_output
+        elif math.isfinite(self._first_streamed):
+            return self._first_streamed
+        else:
+            at, last_call = self._last_whole, self._last_call
+        return at if math.isfinite(at) and of_session not in _FAILURES and last_call.outcome not in _FAILURES else None
+
+    def why_unanswered(self, of_session: str, cutoff: float) -> str:
+        of_last_call = self._last_call.outcome if self._last_call.at <= cutoff else "cancelled"
+        outcomes = (of_session, of_last_call, self._last_call_before_output.outcome)
+        return next((each for each in (*_FAILURES, "interrupted") if each in outcomes), "empty")
+
+
+class _TimeSplit:
+    """Where the time went. A moment in which one call is retrying and another is with its model is model time."""
+
+    def __init__(self) -> None:
+        self._model, self._retrying, self._either = _Union(), _Union(), _Union()
+        self._model_doubt = self._retry_doubt = 0.0
+
+    def add(self, record: CallRecord, cutoff: float, *, is_wasted: bool) -> None:
+        """`is_wasted`: the call failed or was given up before its first token, so its last attempt is a retry too."""
+        first, last, end = (min(at, cutoff) for at in (record.first_dispatch, *record.with_provider))
+        doubt = max(record.with_provider_doubt - (record.with_provider[1] - end), 0.0)
+        self._model_doubt += doubt  # Also for a wasted call, whose reply may have been lying unread.
+        self._either.add(first, end)
+        if is_wasted:
+            self._retrying.add(first, end)
+            self._retry_doubt += doubt
+        else:
+            self._retrying.add(first, last)
+            self._model.add(last, end)
+
+    def settle(self) -> None:
+        """For when no call is open. No later call can overlap the earlier ones, so a long session keeps no list."""
+        for union in (self._model, self._retrying, self._either):
+            union.settle()
+
+    def describe(self, duration: float) -> Attributes:
+        model, doubt, found = self._model.length(), self._model_doubt, {}
+        other, retry = max(duration - model, 0.0), max(self._either.length() - model, 0.0)
+        # A call's end is dated late. That can hide another call's retries only where the two overlap.
+        hidden = min(doubt, self._retrying.length() - retry)
+        if trusted(model, doubt):
+            found[catalog.SESSION_MODEL_TIME.name] = model
+        if trusted(other + doubt, doubt):
+            found[catalog.SESSION_OTHER_TIME.name] = other
+        if trusted(retry + hidden, hidden + self._retry_doubt):
+            found[catalog.SESSION_RETRY_TIME.name] = retry
+        return found
 
 
 class _Union:

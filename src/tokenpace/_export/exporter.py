@@ -20,17 +20,24 @@ from . import calllog, others, outlets, rows, standard
 from .destinations import Destinations
 from .flusher import Flusher
 from .pipeline import Pipeline
-from .worker import Worker
+from .worker import Job, Worker
 
 EXIT_TIMEOUT = 2.5
 
 
 class Exporter:
-    def __init__(self, options: Options, pipeline: Pipeline, deferred: Worker, on_first_use: Callable[[], None]):
+    def __init__(
+        self,
+        options: Options,
+        pipeline: Pipeline,
+        deferred: Worker,
+        on_first_use: Callable[[], None],
+        collecting: Callable[[], bool],
+    ):
         """`deferred` may hold calls that have ended and are not yet published."""
         self.options, self.pipeline = options, pipeline
         self.destinations = Destinations(pipeline, deferred)
-        self._deferred, self._on_first_use = deferred, on_first_use
+        self._deferred, self._on_first_use, self._collecting = deferred, on_first_use, collecting
         self._callbacks = Worker("tokenpace-on-call")
         self._console, self._log = outlets.ConsoleOutlet(), outlets.LogOutlet()
         self._flusher: Flusher | None = None
@@ -56,6 +63,13 @@ class Exporter:
         if self._flusher is None:
             self._start_threads()
         return Recording(self, name, known, labels, at, call, parent)
+
+    def outside_collection(self, publish: Job) -> None:
+        """Runs `publish` now or, inside the garbage collector, whose thread may hold any lock, on the worker."""
+        if self._collecting():
+            self._deferred.put(publish)
+        else:
+            publish()
 
     @guarded
     def write(self, ended: "Ended", options: Options) -> None:

@@ -28,6 +28,8 @@ def ask(text, sdk=openai):
     )
     return len(list(stream))
 """
+DATA_GUIDE = "guides/where-the-data-goes.md"
+IN_SESSION = "with tokenpace.session('support'): ask('Hello')"
 FIRST_CHUNK, COMPLETION_START = "gen_ai.response.time_to_first_chunk", "langfuse.observation.completion_start_time"
 
 
@@ -56,11 +58,11 @@ def run(code, variables):
 
 
 def exported(bodies):
-    """Each span's start and attributes."""
+    """Each span's start, ids and attributes."""
     requests = map(ExportTraceServiceRequest.FromString, bodies)
     scopes = [scope for request in requests for resource in request.resource_spans for scope in resource.scope_spans]
     return [
-        {"start": span.start_time_unix_nano / 1e9}
+        {"start": span.start_time_unix_nano / 1e9, "id": span.span_id, "parent": span.parent_span_id}
         | {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
         for scope in scopes
         for span in scope.spans
@@ -90,11 +92,48 @@ def test_logfire_exports_the_span_and_the_metrics(collector, variables, when):
 
 @needs("logfire")
 def test_beside_logfires_own_instrumentor_tokens_count_once(collector, variables):
-    then = "logfire.instrument_openai(suppress_other_instrumentation=False); tokenpace.instrument()"
+    then = "logfire.instrument_openai(); tokenpace.instrument()"
     spans = through_logfire(collector, variables, then=then)
     (call,) = having(spans, "tokenpace.outcome")
     (theirs,) = having(spans, "gen_ai.usage.output_tokens")
     assert theirs is not call and call["tokenpace.usage.output_tokens"] == 20
+
+
+@needs("logfire")
+def test_the_guides_setting_gets_sessions_past_logfires_scrubber(collector, variables):
+    own = "logfire.log('info', 'login', {'password': 'hunter2'})"
+    code = f"{ASK}{code_in(DATA_GUIDE, 'logfire')}tokenpace.instrument()\n{own}\n{IN_SESSION}"
+    run(
+        code,
+        {
+            **variables,
+            "LOGFIRE_SEND_TO_LOGFIRE": "false",
+            "LOGFIRE_CONSOLE": "false",
+            "LOGFIRE_INSPECT_ARGUMENTS": "false",
+        },
+    )
+    spans = exported(body for path, body in collector.posts if "traces" in path)
+    (session,) = having(spans, "tokenpace.session.duration")
+    assert (session["tokenpace.session.name"], session["tokenpace.session.calls"]) == ("support", 1)
+    assert {name for span in spans for name, value in span.items() if "[Scrubbed" in str(value)} == {"password"}
+
+
+@needs("sentry_relay")
+def test_the_guides_safe_fields_get_the_figures_past_sentrys_scrubber(collector, variables):
+    from sentry_relay import processing
+
+    def scrubbed(data, safe_fields):
+        settings = {"scrubData": True, "scrubDefaults": True, "excludeFields": safe_fields}
+        event = {"type": "transaction", "spans": [{"data": data}]}
+        return processing.pii_strip_event(processing.convert_datascrubbing_config(settings), event)["spans"][0]["data"]
+
+    run(f"{ASK}tokenpace.instrument()\n{IN_SESSION}", variables)
+    safe_fields = code_in(DATA_GUIDE, "$number", "text").split()
+    call, session = exported(body for path, body in collector.posts if "traces" in path)
+    for span in call, session:
+        wanted = {name: value for name, value in span.items() if type(value) is float or f"'{name}'" in safe_fields}
+        assert scrubbed(wanted, safe_fields) == pytest.approx(wanted) != scrubbed(wanted, [])
+    assert scrubbed({"access_token": "hunter2"}, safe_fields) == {"access_token": "[Filtered]"}
 
 
 def through_langfuse(variables, code):
@@ -112,6 +151,12 @@ def test_langfuse_is_told_when_the_completion_started(variables):
     began = datetime.fromisoformat(call[COMPLETION_START]).timestamp()
     assert began - call["start"] == pytest.approx(call["tokenpace.perceived_time_to_first_token"], abs=1e-5)
     assert (call["gen_ai.usage.input_tokens"], call["gen_ai.usage.output_tokens"]) == (12, 20)
+
+
+@needs("langfuse")
+def test_langfuse_gets_a_session_as_the_parent_of_its_calls(variables):
+    call, session = through_langfuse(variables, IN_SESSION)
+    assert (call["parent"], session["tokenpace.session.calls"]) == (session["id"], 1)
 
 
 @needs("langfuse")
@@ -147,7 +192,7 @@ celery.signals.task_postrun.connect(lambda args, **_: open(f"{args[0]}.done", "w
 @needs("celery")
 @pytest.mark.parametrize(("flags", "children"), [([], [3]), (["--max-tasks-per-child", "1"], [1, 1, 1])])
 def test_celerys_children_send_their_calls(collector, variables, tmp_path, flags, children):
-    (tmp_path / "jobs.py").write_text(ASK + CELERY + code_in("workers.md", "@app.task"))
+    (tmp_path / "jobs.py").write_text(ASK + CELERY + code_in(DATA_GUIDE, "@app.task"))
     (tmp_path / "queue").mkdir()
     run("import jobs\nfor text in 'abc':\n    jobs.summarise.delay(text)", variables)
     with running(sys.executable, "-m", "celery", "-A", "jobs", "worker", "-c1", *flags, **variables) as worker:
@@ -233,3 +278,17 @@ def test_lambda_has_sent_each_call_by_the_time_that_it_is_frozen(collector, vari
                 function.send_signal(signal.SIGCONT)
                 assert sent == (calls, calls, calls)
                 api.events.put({"question": "Why?"})
+
+
+@needs("awslambdaric")
+def test_after_a_snapshot_lambda_counts_under_a_new_id(collector, variables):
+    code = """
+from awslambdaric.lambda_runtime_client import LambdaRuntimeClient
+LambdaRuntimeClient.call_rapid = lambda *_, **__: None
+tokenpace.instrument()
+ask("Warm up")
+LambdaRuntimeClient("127.0.0.1:9").restore_next()
+ask("Hello"), ask("Hello")
+"""
+    run(ASK + code, variables)
+    assert [*collector.counts().values()] == [1, 2]

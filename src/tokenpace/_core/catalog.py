@@ -134,7 +134,7 @@ SERVER_GENERATION_TIME = _figure(
 
 SESSION_DURATION = _figure(
     "session.duration", SECONDS, "Session duration",
-    "From the start of the session until its block and its calls have ended", _WHOLE)
+    "From the start of the session until its block and its calls have ended", _WHOLE, names.TEXT_OUTCOME)
 SESSION_TIME_TO_FIRST_TOKEN = _figure(
     "session.time_to_first_token", SECONDS, "Session time to first token",
     "The app's first read of a token in any call minus the start of the session", _WAIT)

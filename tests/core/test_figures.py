@@ -151,6 +151,11 @@ def test_each_figure_stands_on_its_own_doubt(doubt):
     assert "time_to_first_token" not in call and "withheld" not in call and call["generation_speed"] == 100
 
 
+def test_a_dispatch_in_doubt_is_not_booked_as_the_apps_overhead():
+    call = describe(dispatch=Bounds(0, 0.6))
+    assert ("overhead" in call, call["retry_time"]) == (False, 0)
+
+
 def test_server_tools_leave_prefill_to_the_first_count():
     counts = {"server_tools": True, "input_tokens": 90_000}
     known, unknown = describe(first_input_tokens=20_000, **counts), describe(**counts)

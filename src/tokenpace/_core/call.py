@@ -37,7 +37,7 @@ class State(enum.Enum):
 
 
 @dataclass(slots=True)
-class Attempt:
+class CallAttempt:
     dispatch: Bounds
     start_known: bool = True
     """False where nothing tells when the provider was asked, as for a voice turn with no end-of-speech event."""
@@ -83,12 +83,12 @@ class Call:
     def __init__(self, request: Request, start: float) -> None:
         self.request, self.start = request, start
         self.state = State.WAITING
-        self.attempts: list[Attempt] = []
+        self.attempts: list[CallAttempt] = []
 
     def dispatched(self, at: float, *, start_known: bool = True) -> None:
         if self.state is State.WAITING:
             self.state = State.IN_FLIGHT
-            self.attempts.append(Attempt(exactly(at), start_known))
+            self.attempts.append(CallAttempt(exactly(at), start_known))
 
     def sent(self, dispatch: Bounds, *, new_connection: bool | None = None, connect_time: float | None = None) -> None:
         """Corrects the time of dispatch, now that the wait for a connection and the app's own stalls are known."""
@@ -175,5 +175,5 @@ class Call:
             last.first_text_read,
         )
 
-    def _in_flight(self) -> Attempt | None:
+    def _in_flight(self) -> CallAttempt | None:
         return self.attempts[-1] if self.state is State.IN_FLIGHT else None

@@ -15,6 +15,8 @@ class Request(NamedTuple):
     """An OpenAI-style stream whose app has made no choice about `stream_options.include_usage`."""
     resumes: bool = False
     """It picks up a reply that another request began, so its first frame is not that reply's first token."""
+    shape: frozenset[str] = frozenset()
+    """With `may_ask_usage`: the names of the body's top-level fields."""
     audio_rate: int | None = None
     """Bytes a second, if it asks for audio in an encoding that has no header to say so."""
 

@@ -39,7 +39,8 @@ def describe(path: str, body: Json) -> Request | None:
     stream = body.get("stream") is True
     options = body.get("stream_options")
     undecided = options is None or (isinstance(options, dict) and options.get("include_usage") is None)
-    return Request(operation, model or UNKNOWN_MODEL, stream, choices, stream and undecided)
+    request = Request(operation, model or UNKNOWN_MODEL, stream, choices)
+    return request._replace(may_ask_usage=True, shape=frozenset(body)) if stream and undecided else request
 
 
 def fits(event: str, payload: Json) -> bool:

@@ -4,11 +4,13 @@ import dataclasses
 import json
 from itertools import pairwise
 from typing import NamedTuple
+from unittest import mock
 
 from tokenpace._core.bounds import exactly
 from tokenpace._core.call import Call
 from tokenpace._core.reply import Content, Reply
 from tokenpace._wire.routes import match
+from tokenpace._wire.routine import Routine
 from tokenpace._wire.usage import UsageFilter
 
 SSE = "text/event-stream"
@@ -23,7 +25,8 @@ class Decoded(NamedTuple):
 
     @property
     def frames(self):
-        return [frame for frames in self.by_read for frame in frames]
+        """With each run taken apart."""
+        return [single for frames in self.by_read for frame in frames for single in frame.split()]
 
     @property
     def contents(self):
@@ -60,6 +63,11 @@ def decoder_for(path=CHAT_PATH, body=CHAT_BODY, content_type=SSE, method="POST")
 def decode(reads, path=CHAT_PATH, body=CHAT_BODY, content_type=SSE, method="POST"):
     decoder = decoder_for(path, body, content_type, method)
     return Decoded(decoder.reply, [*map(decoder.feed, reads), decoder.close()])
+
+
+def every_frame_parsed():
+    """A block in which no frame counts as routine."""
+    return mock.patch.object(Routine, "after", return_value=None)
 
 
 def replay(timeline, path=CHAT_PATH, body=CHAT_BODY, content_type=SSE, method="POST", exhausted=True):

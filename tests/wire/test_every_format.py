@@ -1,18 +1,15 @@
 """What holds for all wire formats alike."""
 
-import dataclasses
 import json
 import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.decoding import cut, decode, decoder_for, describe, filtered, in_pieces, replay
+from support.decoding import cut, decode, decoder_for, filtered, in_pieces, replay
 from support.formats import FORMATS, aws, line, sse
 
 from tokenpace._core.reply import Content, Frame
-from tokenpace._wire import decoder as decoder_module
-from tokenpace._wire.routes import match
 
 pytestmark = pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
 quick = settings(derandomize=True, deadline=None, max_examples=15, database=None)
@@ -150,17 +147,6 @@ def test_a_damaged_stream_never_raises_and_reaches_the_app_the_same_however_cut(
     whole, split = [bytes(body)], cut(bytes(body), points)
     assert run(format, split).result == run(format, whole).result
     assert filtered(split).count(b"data:") == filtered(whole).count(b"data:")
-
-
-@quick
-@given(words=st.lists(st.sampled_from([*PROTOCOL, "", "\xe9", " ", "<", "think>", "</think>", "<think>"]), max_size=8))
-def test_skipping_the_parse_changes_nothing(format, words):
-    opening, _, closing = format.frames(0, 32)
-    frames = [*opening, *(format.frames(1, 32, word=word)[1][0] for word in words), *closing]
-    thorough = [dataclasses.replace(each, delta=None) for each in match(format.path).formats]
-    decoder = decoder_module.JsonDecoder(thorough, describe(format.path, format.body), format.content_type)
-    found = [frame for data in frames for frame in decoder.feed(data)] + decoder.close()
-    assert run(format, frames).result == (dataclasses.asdict(decoder.reply), found)
 
 
 def test_memory_does_not_grow_with_the_stream(format):

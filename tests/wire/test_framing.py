@@ -8,7 +8,6 @@ from support.decoding import decode, decoder_for, filtered, in_pieces, replay
 from support.formats import FORMATS, aws, sse
 
 from tokenpace._core.reply import Content
-from tokenpace._wire import decoder as decoder_module
 from tokenpace._wire.framing import MAX_FRAME, AwsEventStream, JsonArray, Lines
 
 OPENING, TOKENS, CLOSING = FORMATS["openai-chat"].frames(3, 32)
@@ -72,18 +71,6 @@ def test_a_frame_counts_when_its_line_ends():
 )
 def test_half_a_frame_is_a_failure_and_plain_text_is_not(body, error):
     assert replay([(1, body)]).get("error.type") == error
-
-
-@pytest.mark.parametrize("name", ["openai-chat", "openai-responses", "anthropic", "ollama-chat", "bedrock-converse"])
-def test_frames_that_only_add_text_are_not_parsed(name, monkeypatch):
-    format = FORMATS[name]
-    opening, tokens, _ = format.frames(4, 32)
-    decoder = decoder_for(format.path, format.body, format.content_type)
-    decoder.feed(b"".join(opening + tokens[:2]))
-    monkeypatch.setattr(decoder_module, "parse", None)
-    assert [(frame.content, frame.size) for data in tokens[2:] for frame in decoder.feed(data)] == [
-        (Content.TEXT, 5)
-    ] * 2
 
 
 def test_a_frame_has_its_own_end_however_much_came_with_it():

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from support.decoding import decode, in_pieces
+from support.decoding import decode, every_frame_parsed, in_pieces
 
 STREAMS = Path(os.environ.get("STREAMS", Path(__file__).parents[3] / "shared" / "streams"))
 CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(STREAMS.glob("*/case.json"))}
@@ -42,6 +42,7 @@ def test_a_recording_gives_the_expected_reply(name):
 
 
 @recordings
-def test_a_recording_reads_the_same_in_pieces_of_any_size(name):
-    whole = replay(name, 10**9).result
-    assert all(replay(name, size).result == whole for size in (7, 300, 4096))
+def test_a_recording_in_pieces_of_any_size_reads_as_if_every_frame_were_parsed(name):
+    with every_frame_parsed():
+        whole = replay(name, 10**9).result
+    assert all(replay(name, size).result == whole for size in (7, 300, 4096, 10**9))

@@ -84,6 +84,11 @@ def test_a_late_usage_frame_is_not_generation():
     assert (call["generation_speed"], call["decode_speed"], call["provider_duration"]) == (ABOUT_100, ABOUT_100, 1.8)
 
 
+def test_an_app_that_switched_the_counts_off_is_not_told_that_the_provider_sent_none():
+    call = call_of("openai-chat", [*words(0.2, 50), (0.7, DONE)], stream_options={"include_usage": False})
+    assert call["withheld"] == "usage_not_asked"
+
+
 def test_a_first_frame_that_holds_most_of_the_reply():
     flush = [(1.6, chat(reasoning_content="hmm. " * 150))]
     assert call_of("openai-chat", flush + words(1.61, 50) + ending(2.1, 200))["withheld"] == "buffered"

@@ -169,7 +169,7 @@ def _generation(request: Request, attempt: "CallAttempt") -> Attributes:
         "compressed": is_held_by_compression,
         "buffered": is_held,
         "undelivered_tokens": sent is not None and _dropped_tokens(attempt, sent),
-        "usage_not_asked": not reply.output_tokens and reply.usage_not_asked,
+        "usage_not_asked": not reply.output_tokens and (reply.usage_not_asked or request.declines_usage),
         "no_usage": not reply.output_tokens,
         "multiple_choices": request.choices > 1,
     }

@@ -15,6 +15,8 @@ class Request(NamedTuple):
     """An OpenAI-style stream whose app has made no choice about `stream_options.include_usage`."""
     resumes: bool = False
     """It picks up a reply that another request began, so its first frame is not that reply's first token."""
+    declines_usage: bool = False
+    """Such a stream whose app has switched that option off."""
     shape: frozenset[str] = frozenset()
     """With `may_ask_usage`: the names of the body's top-level fields."""
     audio_rate: int | None = None

@@ -4,16 +4,17 @@
 
 - The result is the same however the body is cut into reads, and no bytes make it raise.
 - The first message that one of the route's formats recognises settles the format. A reply with none is unreadable.
-- Most messages only add a few characters to the one before. A byte search tells so, and then they are not parsed.
+- Most messages only add a few characters to the one before. `Routine` counts those in runs, with no parsing.
 """
 
 from collections.abc import Sequence
 from typing import Protocol
 
 from tokenpace._core.reply import Content, Frame, Reply, Request
-from tokenpace._wire.fields import Json, mapping, parse, unescaped
+from tokenpace._wire.fields import Json, mapping, parse
 from tokenpace._wire.format import Format
 from tokenpace._wire.framing import Document, Framing, Message, Unreadable
+from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import Sniffer
 from tokenpace._wire.tally import Tally
 from tokenpace._wire.usage import names_option
@@ -24,6 +25,8 @@ _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "r
 
 class Decoder(Protocol):
     reply: Reply
+    routine: Routine | None
+    """Set while the last frame was one that others may be like."""
 
     def feed(self, data: bytes) -> list[Frame]:
         """The frames that these next bytes of the decompressed body complete."""
@@ -40,18 +43,21 @@ class JsonDecoder:
         self._format: Format | None = None
         self._tally = Tally(request)
         self._saw_unknown = self._over = False
-        # Set while the last message was a plain delta: the label that `Format.delta` found in it, and what it carried.
-        self._label: bytes | None = None
-        self._content = Content.NONE
+        self.routine: Routine | None = None
 
         self.reply = self._tally.reply
         self.reply.streamed = self._sniffer.expects_stream
 
     def feed(self, data: bytes) -> list[Frame]:
-        frames = []
-        for name, payload, end in self._split(data):
-            if frame := self._read(name, payload, end):
+        messages, index = self._split(data), 0
+        frames: list[Frame] = []
+        while index < len(messages):
+            for frame in self.routine.count(messages, index) if self.routine else ():
                 frames.append(frame)
+                index += frame.count
+            if index < len(messages) and (parsed := self._read(*messages[index])):
+                frames.append(parsed)
+            index += 1
         return frames
 
     def close(self) -> list[Frame]:
@@ -88,18 +94,10 @@ class JsonDecoder:
 
     def _read(self, name: str, payload: bytes, end: int) -> Frame | None:
         """None for a keep-alive."""
-        label, text = None, ""
-        if self._format and self._format.delta and len(found := self._format.delta.findall(payload)) == 1:
-            label, text = found[0][0], unescaped(found[0][1])
-            if label == self._label and text and "<" not in text:  # That might begin `</think>`.
-                return Frame(self._content, len(text), end)
-
         if not self._parse(name, payload):
             return None
         frame = self._tally.end_frame(end)
-        content, size = frame.content, frame.size
-        is_plain = label and content and size == len(text) and not self._tally.in_tag
-        self._label, self._content = label if is_plain else None, content
+        self.routine = Routine.after(self._tally, frame, name, payload)
         return frame
 
     def _parse(self, name: str, payload: bytes) -> bool:

@@ -41,15 +41,6 @@ def parse(document: bytes | bytearray | str) -> Json:
     return value if end == len(document) and isinstance(value, dict) else _EMPTY
 
 
-def unescaped(string: bytes) -> str:
-    """What stands between the quotes of a JSON string, as text; nothing if it is not valid."""
-    text = string.decode("utf-8", "replace")
-    try:
-        return _decode(f'"{text}"')[0] if "\\" in text else text
-    except ValueError:
-        return ""
-
-
 def mapping(value: object) -> Json:
     return value if isinstance(value, dict) else _EMPTY
 

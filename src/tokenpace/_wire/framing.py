@@ -6,8 +6,10 @@ times however small the reads are.
 
 import binascii
 import re
+from contextlib import suppress
+from functools import lru_cache
 
-from tokenpace._wire.fields import parse, text
+from tokenpace._wire.fields import parse
 
 MAX_FRAME = 32 * 1024 * 1024
 BOM = b"\xef\xbb\xbf"
@@ -54,13 +56,14 @@ class Lines(Framing):
     """Server-sent events, and lines of bare JSON.
 
     A message ends with its line, since some servers never send the blank line that should follow. Only an object that
-    is still open at the end of its first line waits for one.
+    is still open at the end of its first line waits for one. A comment or a spare blank line is an empty message.
     """
 
     def __init__(self, offset: int = 0) -> None:
         super().__init__(offset)
         self._name = ""
         self._open_object = bytearray()
+        self._after_blank = False
 
     @property
     def between_lines(self) -> bool:
@@ -71,16 +74,22 @@ class Lines(Framing):
         for line in self._complete_lines(data):
             self._offset += len(line)
             line = line.strip()
+            is_spare, self._after_blank = self._after_blank, not line
             if line.startswith(b"data:"):
                 payload = line[5:].lstrip()
             elif not line:
                 if self._open_object or self._name:
                     messages.append(self._take_open_object())
+                elif is_spare:
+                    messages.append(("", b"", self._offset))
                 continue
             elif line.startswith(b"event:"):
                 self._name = line[6:].lstrip().decode("latin-1")
                 continue
-            elif line.startswith((b":", b"id:", b"retry:")):
+            elif line.startswith(b":"):
+                messages.append(("", b"", self._offset))
+                continue
+            elif line.startswith((b"id:", b"retry:")):
                 continue
             else:
                 payload = line
@@ -164,8 +173,7 @@ class AwsEventStream(Framing):
 
     _PRELUDE = 12
     _SMALLEST = 16
-    # By type number: true, false, byte, short, integer, long, bytes, string, timestamp, UUID. None: a length follows.
-    _VALUE_SIZES = (0, 0, 1, 2, 4, 8, None, None, 8, 16)
+    _MOST_HEADERS = 4096  # Bytes that are read of them. They are cached, and a damaged length could take in a payload.
 
     def __init__(self, offset: int = 0) -> None:
         super().__init__(offset)
@@ -184,45 +192,52 @@ class AwsEventStream(Framing):
             if length > len(held):
                 break
             self._offset += length
-            messages += self._open(bytes(held[:length]))
+            body = self._PRELUDE + int.from_bytes(held[4:8], "big")
+            name, error = _event_type(bytes(held[self._PRELUDE : min(body, length, self._MOST_HEADERS)]))
+            payload = bytes(held[body : length - 4])
             del held[:length]
+            if error is not None:
+                # The payload has only a message. This one is in the shape that every other framing gives an error.
+                messages.append(("error", b'{"code":"%s"}' % error, self._offset))
+            elif name == "PayloadPart":
+                messages += self._part(payload)
+            elif name == "chunk":
+                with suppress(ValueError, TypeError):
+                    messages.append(("", binascii.a2b_base64(parse(payload).get("bytes", "")), self._offset))
+            else:
+                messages.append((name, payload, self._offset))
         return messages
 
     def close(self) -> list[Message]:
         return self.split(b"") + self._ending_here(self._parts.close())
 
-    def _open(self, message: bytes) -> list[Message]:
-        body = self._PRELUDE + int.from_bytes(message[4:8], "big")
-        headers, payload = self._headers(message[self._PRELUDE : body]), message[body:-4]
-        if headers.get(b":message-type") in (b"exception", b"error"):
-            kind = headers.get(b":exception-type") or headers.get(b":error-code", b"")
-            # The payload has only a message. This one is in the shape that every other framing gives an error.
-            return [("error", b'{"code":"%s"}' % kind, self._offset)]
-        name = headers.get(b":event-type", b"").decode("latin-1")
-        if name == "PayloadPart":
-            if payload.endswith(b"}") and self._parts.between_lines and parse(payload.removeprefix(b"data:")):
-                payload += b"\n"  # Some containers leave it to the parts to divide their objects.
-            return self._ending_here(self._parts.split(payload))
-        if name == "chunk":
-            try:
-                name, payload = "", binascii.a2b_base64(text(parse(payload).get("bytes")))
-            except ValueError:
-                return []
-        return [(name, payload, self._offset)]
+    def _part(self, payload: bytes) -> list[Message]:
+        if payload.endswith(b"}") and self._parts.between_lines and parse(payload.removeprefix(b"data:")):
+            payload += b"\n"  # Some containers leave it to the parts to divide their objects.
+        return self._ending_here(self._parts.split(payload))
 
     def _ending_here(self, messages: list[Message]) -> list[Message]:
         return [(name, payload, self._offset) for name, payload, _ in messages]
 
-    def _headers(self, block: bytes) -> dict[bytes, bytes]:
-        headers, position = {}, 0
-        while position < len(block):
-            kind_at = position + 1 + block[position]
-            if kind_at >= len(block) or block[kind_at] >= len(self._VALUE_SIZES):
-                break
-            value_at, size = kind_at + 1, self._VALUE_SIZES[block[kind_at]]
-            if size is None:
-                size = int.from_bytes(block[value_at : value_at + 2], "big")
-                value_at += 2
-            headers[block[position + 1 : kind_at]] = block[value_at : value_at + size]
-            position = value_at + size
-        return headers
+
+# By type number: true, false, byte, short, integer, long, bytes, string, timestamp, UUID. None: a length follows.
+_VALUE_SIZES = (0, 0, 1, 2, 4, 8, None, None, 8, 16)
+
+
+@lru_cache(maxsize=16)
+def _event_type(block: bytes) -> tuple[str, bytes | None]:
+    """From the headers of an AWS message: the name of its event, and its error's if it is one."""
+    headers, position = {}, 0
+    while position < len(block):
+        kind_at = position + 1 + block[position]
+        if kind_at >= len(block) or block[kind_at] >= len(_VALUE_SIZES):
+            break
+        value_at, size = kind_at + 1, _VALUE_SIZES[block[kind_at]]
+        if size is None:
+            size = int.from_bytes(block[value_at : value_at + 2], "big")
+            value_at += 2
+        headers[block[position + 1 : kind_at]] = block[value_at : value_at + size]
+        position = value_at + size
+    if headers.get(b":message-type") in (b"exception", b"error"):
+        return "", headers.get(b":exception-type") or headers.get(b":error-code", b"")
+    return headers.get(b":event-type", b"").decode("latin-1"), None

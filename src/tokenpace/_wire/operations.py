@@ -11,6 +11,7 @@ from tokenpace._core.reply import Content, Frame, Reply, Request
 from tokenpace._wire.decoder import Decoder, JsonDecoder
 from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, name, parse, segment, text
 from tokenpace._wire.format import Format
+from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import media_type
 from tokenpace._wire.tally import Tally
 
@@ -87,6 +88,8 @@ def decoder(request: Request, content_type: str) -> Decoder:
 class AudioDecoder:
     """Bare audio. Each read is a frame."""
 
+    routine: Routine | None = None
+
     def __init__(self) -> None:
         self.reply = Reply(streamed=True, ends_with_body=True)
         self._offset = self._header = 0
@@ -104,6 +107,8 @@ class AudioDecoder:
 
 class EndsDecoder:
     """A whole reply, of which it keeps the start and the end."""
+
+    routine: Routine | None = None
 
     def __init__(self, request: Request) -> None:
         self._tally = Tally(request)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenpace._core.reply import Content, Frame, Reply, Request
 from tokenpace._wire.fields import OTHER, Json, code, count, mapping, mappings, name, text
-from tokenpace._wire.reasoning import ThinkTags, summarises
+from tokenpace._wire.reasoning import Place, ThinkTags, summarises
 
 _MAX_CHOICES = 128
 _MAX_TOOLS = 32
@@ -36,7 +36,12 @@ class Tally:
         self.reply = Reply(continued=request.resumes)
         self.notes: dict[str, Any] = {}
         """What a format has to remember from one frame to the next."""
+        self.unparsed = 0
+        """The routine frames that were counted, and never shown to the format."""
+        self.is_routine = False
+        """Another frame like the last one, but for its text, would tell nothing new."""
         self._content, self._size = Content.NONE, 0  # Of the frame being read.
+        self._is_special = False
         self._before = Content.NONE  # The highest of the frames before it.
         self._finished = False
         self._reasons: dict[int, str] = {}
@@ -50,12 +55,15 @@ class Tally:
         is_over = self.reply.finished or self.reply.error is not None
         frame = Frame(self._content, self._size, end, finishes=is_over and not self._finished)
         self._before = max(self._before, self._content)
-        self._content, self._size, self._finished = Content.NONE, 0, is_over
+        self.is_routine = Content.NONE < self._content < Content.AUDIO and not (
+            is_over or self._is_special or self._tags.undecided
+        )
+        self._content, self._size, self._is_special, self._finished = Content.NONE, 0, False, is_over
         return frame
 
     @property
-    def in_tag(self) -> bool:
-        return self._tags.undecided
+    def in_think_tags(self) -> bool:
+        return self._tags.place is Place.THINKING
 
     @property
     def answering(self) -> bool:
@@ -83,6 +91,7 @@ class Tally:
     def text(self, content: object, *, size: int | None = None) -> None:
         if not (content and isinstance(content, str)):
             return
+        self._is_special |= size is not None
         is_reasoning = self._tags.is_reasoning(content)
         if self._tags.seen:
             self._thought = self.reply.reasoning_streamed = True
@@ -229,6 +238,7 @@ class Tally:
         if index in reasons or len(reasons) < _MAX_CHOICES:
             reasons[index] = word
             self.reply.finish_reasons = tuple(map(reasons.__getitem__, sorted(reasons)))
+        self._is_special = True
         self.reply.finished |= len(reasons) >= self.request.choices
         self.reply.cut_off |= bool(_CUT_OFF.search(word))
         if _FAILED.fullmatch(word) and not self.reply.cancelled:

@@ -14,7 +14,7 @@ from tokenpace._wire.fields import (
     text,
     total,
 )
-from tokenpace._wire.format import STRING, Format, pattern
+from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
 _INPUT_PARTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -121,4 +121,4 @@ def _usage(tally: Tally, usage: Json) -> None:
     )
 
 
-FORMAT = Format(fits, frame, whole, delta=pattern(rf'"delta": ?\{{"type": ?"(\w+)", ?"\w+": ?{STRING}'))
+FORMAT = Format(fits, frame, whole)

@@ -2,7 +2,7 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, is_list, mapping, mappings, name, total
-from tokenpace._wire.format import STRING, Format, pattern
+from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
 EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata")
@@ -73,4 +73,4 @@ def _metadata(tally: Tally, payload: Json) -> None:
     tally.usage(input, count(usage.get("outputTokens")), read, cache_write=written)
 
 
-FORMAT = Format(fits, frame, whole, delta=pattern(rf'"delta": ?\{{"(text)": ?{STRING}'))
+FORMAT = Format(fits, frame, whole)

@@ -2,7 +2,7 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import Json, count, is_list, mapping, mappings, name, text
-from tokenpace._wire.format import Format, filled
+from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
 
@@ -61,6 +61,4 @@ def usage(tally: Tally, counts: Json) -> None:
     )
 
 
-FORMAT = Format(
-    fits, frame, whole, delta=filled(texts="text thinking tool_plan arguments", others="name finish_reason error")
-)
+FORMAT = Format(fits, frame, whole)

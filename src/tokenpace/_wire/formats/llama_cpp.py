@@ -2,7 +2,7 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, is_list, mapping, name
-from tokenpace._wire.format import Format, filled
+from tokenpace._wire.format import Format
 from tokenpace._wire.formats import openai_chat
 from tokenpace._wire.tally import Tally
 
@@ -48,4 +48,4 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         tally.end()
 
 
-FORMAT = Format(fits, frame, delta=filled(texts="content", others="stop error"))
+FORMAT = Format(fits, frame)

@@ -2,7 +2,7 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import Json, count, is_list, mapping, mappings, name, seconds
-from tokenpace._wire.format import Format, filled
+from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
 _NANOSECONDS = 10**9
@@ -46,9 +46,4 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         tally.end()
 
 
-FORMAT = Format(
-    fits,
-    frame,
-    delta=filled(texts="content response thinking", others="tool_calls image done error"),
-    is_line=lambda payload: payload.get("done") is False,
-)
+FORMAT = Format(fits, frame, is_line=lambda payload: payload.get("done") is False)

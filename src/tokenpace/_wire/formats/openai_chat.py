@@ -14,7 +14,7 @@ from tokenpace._wire.fields import (
     segment,
     total,
 )
-from tokenpace._wire.format import Format, filled
+from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
 _TIMING_KEYS = {"metrics", "latency_checkpoint", "time_info"}
@@ -39,7 +39,8 @@ def describe(path: str, body: Json) -> Request | None:
     stream = body.get("stream") is True
     options = body.get("stream_options")
     undecided = options is None or (isinstance(options, dict) and options.get("include_usage") is None)
-    request = Request(operation, model or UNKNOWN_MODEL, stream, choices)
+    declines = stream and mapping(options).get("include_usage") is False
+    request = Request(operation, model or UNKNOWN_MODEL, stream, choices, declines_usage=declines)
     return request._replace(may_ask_usage=True, shape=frozenset(body)) if stream and undecided else request
 
 
@@ -189,12 +190,4 @@ def _timings(tally: Tally, payload: Json, usage: Json) -> None:
         )
 
 
-FORMAT = Format(
-    fits,
-    frame,
-    delta=filled(
-        texts="content text refusal reasoning reasoning_content reasoning_text arguments",
-        others="name audio images annotations executed_tools reasoning_details thinking thought summary "
-        "finish_reason stop_reason usage timings error",
-    ),
-)
+FORMAT = Format(fits, frame)

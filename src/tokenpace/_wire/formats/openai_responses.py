@@ -2,7 +2,7 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import UNKNOWN_MODEL, Json, is_conversation, is_list, mapping, mappings, name, text
-from tokenpace._wire.format import STRING, Format, pattern
+from tokenpace._wire.format import Format
 from tokenpace._wire.formats.openai_chat import counts
 from tokenpace._wire.tally import Tally
 
@@ -133,4 +133,4 @@ def _ending(tally: Tally, response: Json, status: str) -> None:
     tally.end()
 
 
-FORMAT = Format(fits, frame, whole, delta=pattern(rf'^\{{"type": ?"([\w.]+\.delta)",.*?"delta": ?{STRING}'))
+FORMAT = Format(fits, frame, whole)

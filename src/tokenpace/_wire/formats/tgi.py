@@ -1,7 +1,7 @@
 """Hugging Face's Text Generation Inference, and SageMaker's LMI containers, which send the same as lines of JSON."""
 
 from tokenpace._core.reply import Request
-from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, name
+from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, name, total
 from tokenpace._wire.format import Format
 from tokenpace._wire.tally import Tally
 
@@ -38,7 +38,8 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         tally.finish(details.get("finish_reason"))
         # Details come only on request, but a stream has exactly one frame for each token.
         input = count(details.get("input_length"), details.get("prompt_tokens"))
-        tally.usage(input, count(details.get("generated_tokens"), tally.notes.get("tokens")))
+        frames = total(tally.notes.get("tokens"), tally.unparsed)
+        tally.usage(input, count(details.get("generated_tokens"), frames))
         tally.end()
 
 

@@ -1,0 +1,140 @@
+"""Routine frames are counted in runs, and the result is that of parsing every one."""
+
+import json
+from random import Random
+from unittest import mock
+
+import pytest
+from support.decoding import cut, decode, decoder_for, every_frame_parsed
+from support.formats import FORMATS, aws, line, sse, typed
+
+from tokenpace._core.reply import Content
+from tokenpace._wire.tally import Tally
+
+WORDS = [
+    *("word ", "a", " ", "\n", "\xe9", "\U0001f600", "\\", '"', "", "}", "error", "assistant", "text_delta"),
+    *("<", "<think>", "</think>", "think>", "</", '","finish_reason":"stop', '"content":"x"'),
+]
+
+
+def chat(beside=None, **delta):
+    return sse({"id": "c1", "choices": [{"index": 0, "delta": delta, "finish_reason": None}], **(beside or {})})
+
+
+def claude(kind, padding="", **fields):
+    event = typed({"type": "content_block_delta", "index": 0, "delta": {"type": kind, **fields}})
+    return event.replace(b"}\n\n", padding.encode() + b"}\n\n")
+
+
+def response(kind, word, number):
+    return typed(
+        {"type": f"response.{kind}.delta", "delta": word, "sequence_number": number, "obfuscation": "x" * (number % 7)}
+    )
+
+
+def gemini(word, number, **part):
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": number, "totalTokenCount": 9 + number}
+    return sse({"candidates": [{"content": {"parts": [{"text": word, **part}]}}], "usageMetadata": usage})
+
+
+def usage(number):
+    return {"usage": {"prompt_tokens": 9, "completion_tokens": number, "total_tokens": 9 + number}}
+
+
+def converse(number, **delta):
+    return aws("contentBlockDelta", {"contentBlockIndex": 0, "delta": delta, "p": "abcdefg"[: number % 7]})
+
+
+KINDS = {
+    "openai-chat": [
+        lambda word, n: chat({"created": 1000 + n // 9, "obfuscation": "x" * (n % 7)}, content=word),
+        lambda word, n: chat(content=None, reasoning_content=word),
+        lambda word, n: chat(content="", reasoning=word, reasoning_details=[{"type": "reasoning.text", "text": word}]),
+        lambda word, n: chat(tool_calls=[{"index": 0, "function": {"arguments": word}}]),
+        lambda word, n: chat(usage(n), content=word),
+        lambda word, n: b"data: " + json.dumps({"choices": [{"delta": {"content": word}}]}).encode() + b"\r\n\r\n",
+    ],
+    "anthropic": [
+        lambda word, n: claude("text_delta", " " * (n % 7), text=word),
+        lambda word, n: claude("thinking_delta", thinking=word),
+        lambda word, n: claude("input_json_delta", partial_json=word),
+    ],
+    "openai-responses": [
+        lambda word, n, kind=kind: response(kind, word, n)
+        for kind in ("output_text", "reasoning_text", "reasoning_summary_text", "function_call_arguments")
+    ],
+    "gemini": [gemini, lambda word, n: gemini(word, n, thought=True)],
+    "ollama-chat": [
+        lambda word, n: line({"created_at": f"t{n}", "message": {"content": "", "thinking": word}, "done": False})
+    ],
+    "bedrock-converse": [
+        lambda word, n: converse(n, reasoningContent={"text": word}),
+        lambda word, n: converse(n, toolUse={"input": word}),
+    ],
+    "tgi": [lambda word, n: sse({"index": n, "token": {"id": 7 * n, "text": word, "logprob": -1 / n}})],
+    "llama.cpp": [lambda word, n: sse({"content": word, "tokens": [n], "stop": False, "tokens_predicted": n})],
+}
+"""Routine frames as providers write them, from a text and a serial number."""
+
+
+def kinds(name):
+    return [*KINDS.get(name, ()), lambda word, n: FORMATS[name].frames(n, 9, word=word)[1][-1]]
+
+
+def read(name, reads):
+    format = FORMATS[name]
+    return decode(reads, format.path, format.body, format.content_type)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_counting_in_runs_gives_what_parsing_every_frame_does(name):
+    for seed in range(30):
+        random = Random(seed)
+        frames, _, closing = FORMATS[name].frames(0, 9)
+        for number in range(1, 25):
+            if number == 1 or random.random() < 0.15:
+                kind = random.choice(kinds(name))
+            frame = bytearray(kind(random.choice(WORDS) if random.random() < 0.4 else "word ", number))
+            if random.random() < 0.04:
+                frame[random.randrange(len(frame))] = random.choice(b'"\\{}, 0x\xff')
+            frames.append(bytes(frame))
+        body = b"".join(frames + closing * random.randint(0, 1))
+        with every_frame_parsed():
+            expected = read(name, [body]).result
+        assert read(name, cut(body, random.sample(range(10_000), 3))).result == expected, seed
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "sglang"])
+def test_a_batch_of_routine_frames_is_a_run_of_which_only_the_edges_are_parsed(name):
+    for kind in kinds(name):
+        body = b"".join(FORMATS[name].frames(0, 9)[0] + [kind("w\xf6rd\n"[: 1 + n % 5], n) for n in range(1, 41)])
+        with mock.patch.object(Tally, "end_frame", autospec=True, side_effect=Tally.end_frame) as parsed:
+            frames = [frame for frame in read(name, [body]).by_read[0] if frame.content]
+        assert [frame.count for frame in frames] in ([1, 1, 38], [1, 1, 37, 1])
+        assert sum(frame.size for frame in frames) == 120 and parsed.call_count <= 5
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_quick_look_passes_one_more_of_a_kind_and_no_other_content(name):
+    format = FORMATS[name]
+    for kind in KINDS[name]:
+        decoder = decoder_for(format.path, format.body, format.content_type)
+        content = decoder.feed(b"".join([*format.frames(0, 9)[0], kind("word", 1)]))[-1].content
+        is_one_more = decoder.routine.is_one_more
+        assert is_one_more(kind("other", 2))
+        assert not any(map(is_one_more, (kind("</think>a", 2), kind("a", 2) * 2, kind("a", 2)[:-9])))
+        for other in (each("word", 2) for each in kinds(name)):
+            assert not is_one_more(other) or decoder.feed(other)[0].content == content
+
+
+def test_a_frame_for_each_token_is_tgis_count_though_few_were_parsed():
+    frames = [KINDS["tgi"][0]("word ", n) for n in range(1, 41)]
+    last = sse({"token": {"text": "</s>", "special": True}, "generated_text": "", "details": None})
+    assert read("tgi", [b"".join([*frames, last])]).reply.output_tokens == 41
+
+
+@pytest.mark.parametrize("keep_alive", [b": ping\n\n", b"\n", typed({"type": "ping"})])
+def test_a_keep_alive_ends_a_run_as_it_may_fill_a_pause(keep_alive):
+    word = chat(content="word ")
+    frames = decode([word * 5 + keep_alive + word * 5]).by_read[0]
+    assert [(frame.content, frame.count) for frame in frames] == [(Content.TEXT, count) for count in (1, 1, 3, 1, 4)]

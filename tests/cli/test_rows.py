@@ -26,11 +26,12 @@ def test_a_row_has_time_model_provider_tokens_and_speed():
         ({"tokenpace.usage.reasoning.output_tokens": 800}, "1,000 out (800 reasoning)"),
         ({"tokenpace.attempts": 3}, "3 attempts"),
         ({"tokenpace.attempts": 3, "tokenpace.retry_causes": ["429", "503"]}, "3 attempts (429, 503)"),
-        ({"tokenpace.perceived_time_to_first_token": 5.9}, "4.3s to first · app waited 5.9s"),
+        ({"tokenpace.stream_wait": 5.9}, "4.3s to first · app waited 5.9s"),
         ({"plan": "pro", "eu": "1", "tokenpace.session.name": "checkout"}, "first · plan=pro eu=1 · session checkout"),
         ({"route": "/a/{b}", "tokenpace.session.name": "GET /a/{b}"}, "first · session GET /a/{b}"),
         ({"route": "/a/{b}", "tokenpace.session.name": "agent"}, "route=/a/{b} · session agent"),
         ({"tokenpace.consumer_lag": 2.0}, "app 2.0s behind"),
+        ({"tokenpace.audio_gap": 1.2}, "ran dry for 1.2s"),
     ],
 )
 def test_what_is_out_of_the_ordinary_is_shown(more, shown):
@@ -44,6 +45,12 @@ def test_what_is_out_of_the_ordinary_is_shown(more, shown):
         ({"tokenpace.withheld": "no_usage", "tokenpace.left_early": True}, "the app left before the token counts came"),
         ({"tokenpace.outcome": "error", "error.type": "429"}, "failed: 429"),
         ({"tokenpace.outcome": "cancelled"}, "the app left before the end"),
+        ({"tokenpace.outcome": "cancelled", "gen_ai.response.finish_reasons": ["interrupted"]}, "the user broke in"),
+        (
+            {"tokenpace.outcome": "cancelled", "tokenpace.wait_outcome": "interrupted"},
+            "nobody was waiting for it any more",
+        ),
+        ({"tokenpace.withheld": "usage_not_asked"}, "token counts were not asked for"),
     ],
 )
 def test_a_missing_rate_is_a_dash_with_its_reason(more, reason):
@@ -55,7 +62,7 @@ def figures(**values):
 
 
 def test_a_wait_close_to_the_providers_and_the_logs_time_are_left_out():
-    assert words({**CALL, **figures(perceived_time_to_first_token=4.9), "time": "noon"}) == words(CALL)
+    assert words({**CALL, **figures(stream_wait=4.9), "time": "noon"}) == words(CALL)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +103,10 @@ def test_a_sessions_row_splits_its_duration():
         "12:00:00 checkout session 2 calls 3.0s: 1.2s model, 500ms retries, 1.3s rest · 2.5s to first text · plan=pro"
     )
     assert words({**SESSION, "error.type": "KeyError"}) == "12:00:00 checkout session 2 calls 3.0s · failed: KeyError"
+
+
+def test_a_sessions_row_shows_a_blocked_loop():
+    assert words({**SESSION, **figures(session__blocked_time=1.0)}).endswith("3.0s · loop blocked 1.0s")
 
 
 def test_labels_sessions_and_causes_neither_flood_nor_steer_the_terminal():

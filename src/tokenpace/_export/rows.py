@@ -9,6 +9,9 @@ from .._core import catalog, names
 _MOST_LISTED = 8
 _CLEARLY_MORE = 0.25
 """The app's wait is shown when it exceeds the provider's time by both this many seconds and this share."""
+_AUDIBLE = 0.05
+_NO_WAIT = ("interrupted", "empty")
+"""Nobody was waiting for the one, and the row already has the whole time of the other."""
 
 
 def printable(value: object) -> str:
@@ -38,6 +41,10 @@ def provider(call: Mapping[str, Any]) -> str:
 def why_no_speed(call: Mapping[str, Any]) -> str:
     if call.get(names.OUTCOME) == "error":
         return f"failed: {_name(call.get(names.ERROR_TYPE, 'unknown error'))}"
+    if "interrupted" in call.get(names.FINISH_REASONS, ()):
+        return "the user broke in"
+    if call.get(names.OUTCOME) == "cancelled" and call.get(names.WAIT_OUTCOME) == "interrupted":
+        return "nobody was waiting for it any more"
     if call.get(names.OUTCOME) == "cancelled":
         return "the app left before the end"
     if call.get(names.LEFT_EARLY):
@@ -137,13 +144,16 @@ def _speeds(call: Mapping[str, Any]) -> list[str]:
 def _delays(call: Mapping[str, Any]) -> list[str]:
     """What the provider's figures leave out."""
     parts = []
-    if catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name in call:
-        waited, provided = call[catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name], call.get(catalog.TIME_TO_FIRST_TOKEN.name)
+    if (gap := call.get(catalog.AUDIO_GAP.name, 0)) >= _AUDIBLE:
+        parts.append(f"ran dry for {duration(gap)}")
+    if catalog.STREAM_WAIT.name in call:
+        waited = call[catalog.STREAM_WAIT.name] if call.get(names.WAIT_OUTCOME) not in _NO_WAIT else 0
+        provided = call.get(catalog.TIME_TO_FIRST_AUDIO.name, call.get(catalog.TIME_TO_FIRST_TOKEN.name))
     elif catalog.TIME_TO_FIRST_AUDIO.name in call:  # Streamed speech, whose duration is no wait.
         provided = call[catalog.TIME_TO_FIRST_AUDIO.name]
         waited = provided + call.get(catalog.OVERHEAD.name, 0) + call.get(catalog.RETRY_TIME.name, 0)
     elif call.get(names.STREAM):
-        waited, provided = (call.get(catalog.STREAM_WAIT.name, 0) if _is_unanswered(call) else 0), None
+        waited, provided = 0, None
     else:
         waited, provided = call.get(catalog.DURATION.name, 0), call.get(catalog.PROVIDER_DURATION.name)
     if waited - (provided or 0) >= _CLEARLY_MORE * max(provided or 0, 1):
@@ -154,10 +164,6 @@ def _delays(call: Mapping[str, Any]) -> list[str]:
     if (lag := call.get(catalog.CONSUMER_LAG.name, 0)) >= 0.5:
         parts.append(f"app {duration(lag)} behind")
     return parts
-
-
-def _is_unanswered(call: Mapping[str, Any]) -> bool:
-    return call.get(names.WAIT_OUTCOME) in ("error", "cancelled")
 
 
 def _calls(session: Mapping[str, Any]) -> str:
@@ -172,6 +178,8 @@ def _session(session: Mapping[str, Any]) -> list[str]:
     split = {"model": model_time, "retries": retries or None, "rest": other and max(other - retries, 0)}
     known = ", ".join(f"{duration(seconds)} {part}" for part, seconds in split.items() if seconds is not None)
     parts = [f"{whole}: {known}" if known else whole]
+    if blocked := session.get(catalog.SESSION_BLOCKED_TIME.name):
+        parts.append(f"loop blocked {duration(blocked)}")
     if (text := session.get(catalog.SESSION_TIME_TO_FIRST_TEXT.name)) is not None:
         parts.append(f"{duration(text)} to first text")
     if names.ERROR_TYPE in session:

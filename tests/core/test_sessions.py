@@ -247,6 +247,14 @@ def test_a_session_that_fails_in_its_search_is_unanswered():
     assert wait(call(0, 2, operation="embeddings", outcome="error"), block="error") == "error"
 
 
+def test_a_listener_waits_for_the_sound_and_not_for_its_transcript():
+    def spoken():
+        return call(0, 9, frames={1: TEXT, 4: AUDIO}, audio_due=True)
+
+    assert (wait(spoken()), wait(spoken(), outputs=[2, 5])) == (4, 5)
+    assert wait(stream(0, 1, 3, audio_due=True, outcome="error")) == "error"
+
+
 def test_speech_is_an_answer():
     assert wait(call(0, 5, operation="speech", frames={2: AUDIO})) == 2
 

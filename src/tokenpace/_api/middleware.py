@@ -169,8 +169,8 @@ class _RequestSession(OpenSession):
             self.name = f"{self._method} {self._route}"
 
     def sending(self, chunk: object) -> None:
-        """An error page is no answer."""
-        if not self.status.startswith(("4", "5")):
+        """Nothing that is sent before the first call is an answer, and nor is an error page."""
+        if self._exporter and not self.status.startswith(("4", "5")):
             self.output(chunk)
 
     def sent(self) -> None:

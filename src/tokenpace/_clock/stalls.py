@@ -19,8 +19,10 @@ def running_asyncio_loop() -> Any:
 
 
 def _running_trio() -> Any:
-    with contextlib.suppress(KeyError, AttributeError, RuntimeError):
-        return sys.modules["trio"].lowlevel.current_trio_token()
+    if lowlevel := sys.modules.get("trio.lowlevel"):
+        with contextlib.suppress(RuntimeError):
+            return lowlevel.current_trio_token()
+    return None
 
 
 class _LoopTimer:

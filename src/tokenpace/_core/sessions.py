@@ -88,7 +88,7 @@ class SessionTally:
         self.awaits_output = False
         for call, meanwhile in self.open_calls.copy().items():  # A copy, as a finalizer may end a call.
             if meanwhile.output is None:
-                if call.attempts and call.attempts[-1].first_text_read is not None:
+                if _first_text(call) is not None:
                     meanwhile.output = at
                 else:
                     self.awaits_output = True
@@ -98,11 +98,11 @@ class SessionTally:
 
         Only the first rival counts. In a batch, some call or other has always just been answered.
         """
-        if record.attributes[names.OUTCOME] != "cancelled" or _had_token(record):
+        if record.attributes[names.OUTCOME] != "cancelled" or _had_token(call, record):
             return False
         rivals = [rival] if (rival := self.open_calls[call].rival) else []
         for other in self.open_calls.copy():
-            token = other.attempts[-1].first_token_read if other.attempts else None
+            token = _first_token(other)
             if token is not None and token >= record.start and _writes_tokens(other):
                 rivals.append(_Rival(token, math.inf))
         return bool(rivals) and any(0 <= record.ended - at <= RACE_MARGIN for at in min(rivals))
@@ -111,7 +111,7 @@ class SessionTally:
         self.calls, self.awaits_output = self.calls + 1, True
         meanwhile, found = self.open_calls.pop(call), record.attributes
         is_interrupted = not lost_race and found.get(names.WAIT_OUTCOME) == "interrupted"
-        is_wasted = found[names.OUTCOME] != "ok" and not (_had_token(record) or is_interrupted)
+        is_wasted = found[names.OUTCOME] != "ok" and not (_had_token(call, record) or is_interrupted)
         self._split.add(record, self.cutoff, is_wasted=is_wasted)
         if not self.open_calls:
             self._split.settle()
@@ -121,7 +121,7 @@ class SessionTally:
             self._wait.add_reply(call, record, meanwhile.output, self.cutoff)
         if not _writes_tokens(call):
             return
-        self._note_rival(record)
+        self._note_rival(call, record)
         if catalog.TIME_TO_FIRST_TOKEN.name in found:
             self._first_tokens += 1
             self._first_token_time += found[catalog.TIME_TO_FIRST_TOKEN.name]
@@ -153,8 +153,8 @@ class SessionTally:
             found[catalog.SESSION_THROUGHPUT.name] = self._tokens / self._provider_time
         return found
 
-    def _note_rival(self, record: CallRecord) -> None:
-        token = record.first_token_read
+    def _note_rival(self, call: Call, record: CallRecord) -> None:
+        token = _first_token(call)
         if token is None and record.attributes[names.OUTCOME] == "ok":  # A whole reply has all its tokens at its end.
             token = record.ended
         if token is not None and self.open_calls:
@@ -168,9 +168,24 @@ def _writes_tokens(call: Call) -> bool:
     return call.request.operation not in names.OTHER_OPERATIONS
 
 
-def _had_token(record: CallRecord) -> bool:
+def _first_token(call: Call) -> float | None:
+    """When the app read it. The call may still be open."""
+    return call.attempts[-1].first_token_read if call.attempts else None
+
+
+def _first_text(call: Call) -> float | None:
+    """Likewise for text. A listener waits for the sound of a spoken reply, and not for its transcript."""
+    if not call.attempts:
+        return None
+    attempt = call.attempts[-1]
+    if attempt.first_audio_read is not None or (attempt.reply.audio_due and attempt.outcome != "ok"):
+        return attempt.first_audio_read
+    return attempt.first_text_read
+
+
+def _had_token(call: Call, record: CallRecord) -> bool:
     """Whether one arrived, even if the app never read it."""
-    return record.first_token_read is not None or catalog.TIME_TO_FIRST_TOKEN.name in record.attributes
+    return _first_token(call) is not None or catalog.TIME_TO_FIRST_TOKEN.name in record.attributes
 
 
 def _is_whole_text(call: Call, found: Mapping[str, Any]) -> bool:
@@ -206,8 +221,8 @@ class _SessionWait:
     def add_reply(self, call: Call, record: CallRecord, output: float | None, cutoff: float) -> None:
         """`output` is the first after the reply's first text, if one came before the call was recorded."""
         self.asked_for_text = True
-        if record.first_text_read is not None and record.first_text_read <= cutoff:
-            self._first_streamed = min(self._first_streamed, record.first_text_read)
+        if (text := _first_text(call)) is not None and text <= cutoff:
+            self._first_streamed = min(self._first_streamed, text)
         elif record.ended <= cutoff and _is_whole_text(call, record.attributes):
             self._last_whole = max(self._last_whole, record.ended)
         else:

@@ -12,6 +12,7 @@ from tokenpace._core import names
 from tokenpace._export import calllog
 
 FORMAT_1 = Path(__file__).parents[1] / "cli" / "logs" / "format-1.jsonl"
+FORMAT_2 = FORMAT_1.with_name("format-2.jsonl")
 START = datetime(2026, 3, 2, 9, tzinfo=timezone.utc)
 
 

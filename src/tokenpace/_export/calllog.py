@@ -8,7 +8,8 @@ from typing import Any, BinaryIO
 
 from .._core import names
 
-FORMAT = 1
+FORMAT = 2
+"""It rises when a key changes its meaning. `_cli/analysis/migration.py` brings older lines up to date."""
 
 
 def entry(attributes: Mapping[str, Any], started: datetime) -> dict[str, Any]:

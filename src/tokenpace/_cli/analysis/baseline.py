@@ -1,16 +1,20 @@
 """Compares a run with an older one. A change counts only if it is both beyond chance and large enough to matter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from ..._core import catalog
 from ..._core.catalog import Figure
 from ..errors import UsageError
-from . import intervals
-from .groups import FROM_REPLY, Key
+from . import intervals, migration
+from .columns import SESSION_FIGURES
+from .dimensions import FROM_REPLY, Key
 from .intervals import Estimate
-from .percentiles import Floats, slow_tail
-from .summary import Group, Summary
+from .percentiles import Floats, more_is_better, slow_tail
+from .summariser import Group, Summary
 
 FIGURES = (
     catalog.TIME_TO_FIRST_TOKEN,
@@ -20,7 +24,6 @@ FIGURES = (
     catalog.TIME_TO_FIRST_AUDIO,
     catalog.AUDIO_SPEED,
     catalog.SESSION_DURATION,
-    catalog.SESSION_TIME_TO_FIRST_TOKEN,
     catalog.SESSION_TIME_TO_FIRST_TEXT,
 )
 """Compared unless others are chosen."""
@@ -31,7 +34,24 @@ LEAST_WAIT = 0.01
 """Seconds. Arrival times are only good to a few milliseconds, so a smaller change in a wait means nothing."""
 LEAST_FAILURES = 0.01
 
-Verdict = Literal["worse", "better", "no clear change"]
+_OTHER_FORMAT = "defined differently in another log format"
+
+Direction = Literal["worse", "better", "no clear change"]
+
+
+class Fate(NamedTuple):
+    """Calls that have no figures, so that without their share a run that serves few users could pass."""
+
+    key: str
+    title: str
+    count: Callable[[Group], int]
+
+
+_FATES = (
+    Fate("errors", "Share that failed", lambda group: group.errors.total()),
+    Fate("given_up", "Share given up", lambda group: group.given_up),
+    Fate("empty", "Share with an empty reply", lambda group: group.empty),
+)
 
 
 class Change(NamedTuple):
@@ -39,122 +59,138 @@ class Change(NamedTuple):
     """The new run's calls, or its sessions."""
     key: Key | None
     """None for all calls together."""
-    figure: Figure | None
-    """None for the share of calls that failed, whose change is a difference and not a ratio."""
+    figure: Figure | Fate
+    """The change of a figure is a ratio, and that of a share is a difference."""
     statistic: str
     counts: tuple[int, int]
     estimate: Estimate
-    verdict: Verdict
+    verdict: Direction
+
+
+class Skipped(NamedTuple):
+    of: Summary
+    key: Key
+    reason: str
+    what: str = ""
+    """Unless it is the whole group."""
 
 
 class Comparison(NamedTuple):
     tolerance: float
     changes: list[Change]
-    skipped: list[tuple[Summary, Key, str]]
-    """What could not be compared, and why."""
+    skipped: list[Skipped]
 
     @property
     def regressions(self) -> list[Change]:
         return [change for change in self.changes if change.verdict == "worse"]
 
 
-class _Side(NamedTuple):
-    summary: Summary
-    group: Group
+class _Runs:
+    """The calls of both runs, or their sessions: what can be compared, and what cannot."""
 
-    def positive(self, figure: Figure) -> Floats:
-        values = self.summary.values(self.group.members, figure)
-        return values[values > 0]
+    def __init__(self, old: Summary, new: Summary, figures: Sequence[Figure], *, sessions: bool, chosen: bool) -> None:
+        self.old, self.new = old, new
+        before, after = ({group.key: group for group in summary.groups} for summary in (old, new))
+        self.pairs = {key: (before[key], group) for key, group in after.items() if key in before}
+        self.skipped = [Skipped(new, key, "not in the baseline") for key in after if key not in before]
+        self.skipped += [Skipped(new, key, "only in the baseline") for key in before if key not in after]
+        self.samples: list[tuple[Key, Figure, Floats, Floats]] = []
+        formats = {each for run in (old, new) for each in run.rows.total("list(DISTINCT format)")[0] or ()}
+        self._across_formats = sessions and len(formats) > 1
+        values = cache(lambda figure: (old.values(figure), new.values(figure)))
+
+        def positive(key: Key, figure: Figure) -> list[Floats]:
+            return [found[found > 0] for found in (run.get(key, np.empty(0)) for run in values(figure))]
+
+        for key in self.pairs:
+            # Where nothing streams, the app waits for the whole call, and no other figure holds its retries.
+            whole = (
+                not (sessions or chosen)
+                and len(positive(key, catalog.PERCEIVED_TIME_TO_FIRST_TOKEN)[1]) < intervals.FEWEST
+            )
+            for figure in (*figures, *[catalog.DURATION] * whole):
+                self._add(key, figure, *positive(key, figure))
+            if self._across_formats:
+                self.skipped.append(Skipped(new, key, _OTHER_FORMAT, "the shares that failed or were given up"))
+
+    def _add(self, key: Key, figure: Figure, before: Floats, after: Floats) -> None:
+        if not len(before) and not len(after):
+            return
+        if self._across_formats and figure in migration.CHANGED_FIGURES:
+            self.skipped.append(Skipped(self.new, key, _OTHER_FORMAT, figure.key))
+        elif min(len(before), len(after)) < intervals.FEWEST:
+            what = f"{figure.key}, {len(before)} before and {len(after)} now"
+            self.skipped.append(Skipped(self.new, key, "with too few values", what))
+        else:
+            self.samples.append((key, figure, before, after))
+
+    def changes(self, risk: float, tolerance: float) -> Iterator[Change]:
+        for key, figure, before, after in self.samples:
+            for statistic, estimate in _estimates(figure, before, after, risk).items():
+                is_wait = figure.unit == catalog.SECONDS and figure is not catalog.TIME_PER_OUTPUT_TOKEN
+                least = max(tolerance, LEAST_WAIT / estimate.old) if is_wait else tolerance
+                verdict = _direction(estimate, least, more_is_worse=not more_is_better(figure))
+                yield Change(self.new, key, figure, statistic, (len(before), len(after)), estimate, verdict)
+        if self._across_formats or not self.pairs:
+            return
+        if any(each.key in FROM_REPLY for each in self.new.by):
+            yield from self._shares(None, self.old.groups, self.new.groups, risk)
+        else:
+            for key, (earlier, later) in self.pairs.items():
+                yield from self._shares(key, [earlier], [later], risk)
+
+    def _shares(self, key: Key | None, earlier: list[Group], later: list[Group], risk: float) -> Iterator[Change]:
+        old, new = (sum(group.awaited for group in groups) for groups in (earlier, later))
+        for fate in _FATES:
+            before, after = (sum(map(fate.count, groups)) for groups in (earlier, later))
+            if (before or after) and old and new:
+                estimate = intervals.proportion((before, old), (after, new), risk)
+                # From none to all is an outage, even in a run too short for the interval to say so.
+                outage = estimate.change == 1 and min(old, new) >= intervals.FEWEST
+                verdict = "worse" if outage else _direction(estimate, LEAST_FAILURES, more_is_worse=True)
+                yield Change(self.new, key, fate, "share", (old, new), estimate, verdict)
 
 
-def compare(sections: Sequence[tuple[Summary, Summary]], chosen: Sequence[Figure], tolerance: float) -> Comparison:
-    """`sections` are the old and the new calls, and then the old and the new sessions."""
-    pairs: list[tuple[_Side, _Side]] = []
-    skipped = []
-    for old, new in sections:
-        before, after = ({group.key: _Side(summary, group) for group in summary.groups} for summary in (old, new))
-        pairs += [(before[key], side) for key, side in after.items() if key in before]
-        skipped += [(new, key, "not in the baseline") for key in after if key not in before]
-        skipped += [(new, key, "only in the baseline") for key in before if key not in after]
-    old_calls, new_calls = sections[0]
+def compare(
+    calls: tuple[Summary, Summary], sessions: tuple[Summary, Summary], chosen: Sequence[Figure], tolerance: float
+) -> Comparison:
+    """`calls` and `sessions` are each the old run's and the new run's."""
+    figures = chosen or FIGURES
+    of_calls, of_sessions = both = [
+        _Runs(*runs, [f for f in figures if (f in SESSION_FIGURES) == are], sessions=are, chosen=bool(chosen))
+        for runs, are in ((calls, False), (sessions, True))
+    ]
     # Sessions alone must not pass a run whose calls were all to other models.
-    if not any(later.summary is new_calls or not new_calls.groups for _, later in pairs):
-        by = ", ".join(each.name for each in new_calls.by)
+    if not (of_calls if of_calls.new.groups else of_sessions).pairs:
+        by = ", ".join(each.name for each in of_calls.new.by)
         raise UsageError(f"the baseline and the logs have no {by} in common: use --by to name what they do share")
 
-    comparable: list[tuple[_Side, _Side, Figure]] = []
-    for earlier, later in pairs:
-        for figure in _figures(later, chosen):
-            counts = len(earlier.positive(figure)), len(later.positive(figure))
-            if min(counts) >= intervals.FEWEST:
-                comparable.append((earlier, later, figure))
-            elif any(counts):
-                reason = f"too few values of {figure.key}: {counts[0]} before, {counts[1]} now"
-                skipped.append((later.summary, later.group.key, reason))
-
-    def changes(risk: float) -> Iterator[Change]:
-        for earlier, later, figure in comparable:
-            yield from _figure_changes(earlier, later, figure, risk, tolerance)
-        if any(each.key in FROM_REPLY for each in new_calls.by):
-            yield from _failure_changes(new_calls, None, old_calls.groups, new_calls.groups, risk)
-            return
-        for earlier, later in pairs:
-            yield from _failure_changes(later.summary, later.group.key, [earlier.group], [later.group], risk)
+    def changes(risk: float) -> list[Change]:
+        return [change for runs in both for change in runs.changes(risk, tolerance)]
 
     # The first pass only counts the comparisons. Tails drop out as the risk falls, so it cannot count too few.
-    number = sum(1 for _ in changes(FALSE_ALARMS))
-    comparison = Comparison(tolerance, list(changes(FALSE_ALARMS / max(number, 1))), skipped)
-    if not comparable and not comparison.regressions:
-        keys = ", ".join(figure.key for figure in chosen or FIGURES)
-        raise UsageError(f"nothing to compare: no group has {intervals.FEWEST} values in both runs of any of {keys}")
+    number = len(changes(FALSE_ALARMS))
+    comparison = Comparison(tolerance, changes(FALSE_ALARMS / max(number, 1)), of_calls.skipped + of_sessions.skipped)
+    if not (of_calls.samples or of_sessions.samples or comparison.regressions):
+        keys = ", ".join(figure.key for figure in figures)
+        across = any(each.reason == _OTHER_FORMAT for each in comparison.skipped)
+        raise UsageError(
+            f"nothing to compare: no group has {intervals.FEWEST} values in both runs of any of {keys}"
+            + f", leaving out those that are {_OTHER_FORMAT}" * across
+        )
     return comparison
 
 
-def _figures(side: _Side, chosen: Sequence[Figure]) -> list[Figure]:
-    numbers = side.summary.rows.numbers
-    figures = [figure for figure in chosen or FIGURES if figure.name in numbers]
-    perceived = catalog.PERCEIVED_TIME_TO_FIRST_TOKEN
-    # Where nothing streams, the app waits for the whole call, and no other figure holds its retries.
-    if not chosen and perceived.name in numbers and len(side.positive(perceived)) < intervals.FEWEST:
-        figures.append(catalog.DURATION)
-    return figures
-
-
-def _figure_changes(earlier: _Side, later: _Side, figure: Figure, risk: float, tolerance: float) -> Iterator[Change]:
-    before, after, tail = earlier.positive(figure), later.positive(figure), slow_tail(figure)
-    estimates = {
+def _estimates(figure: Figure, before: Floats, after: Floats, risk: float) -> dict[str, Estimate]:
+    tail = slow_tail(figure)
+    found = {
         "typical": intervals.typical(before, after, risk),
         f"p{tail:02}": intervals.percentile(before, after, tail, risk),
     }
-    is_time = figure.unit == catalog.SECONDS
-    is_wait = is_time and figure is not catalog.TIME_PER_OUTPUT_TOKEN
-    for statistic, estimate in estimates.items():
-        if estimate is not None:
-            least = max(tolerance, LEAST_WAIT / estimate.old) if is_wait else tolerance
-            verdict = _verdict(estimate, least, more_is_worse=is_time)
-            yield Change(
-                later.summary, later.group.key, figure, statistic, (len(before), len(after)), estimate, verdict
-            )
+    return {statistic: estimate for statistic, estimate in found.items() if estimate}
 
 
-def _failure_changes(
-    of: Summary, key: Key | None, earlier: list[Group], later: list[Group], risk: float
-) -> Iterator[Change]:
-    """Failed calls are in no figure, so without this a run that mostly fails could pass."""
-    before, after = (
-        (sum(group.errors.total() for group in groups), sum(len(group.members) for group in groups))
-        for groups in (earlier, later)
-    )
-    if before[0] or after[0]:
-        estimate = intervals.proportion(before, after, risk)
-        counts = before[1], after[1]
-        # From no failure to nothing else is an outage, even in a run too short for the interval to say so.
-        outage = estimate.change == 1 and min(counts) >= intervals.FEWEST
-        verdict = "worse" if outage else _verdict(estimate, LEAST_FAILURES, more_is_worse=True)
-        yield Change(of, key, None, "share", counts, estimate, verdict)
-
-
-def _verdict(estimate: Estimate, least: float, *, more_is_worse: bool) -> Verdict:
+def _direction(estimate: Estimate, least: float, *, more_is_worse: bool) -> Direction:
     if abs(estimate.change) >= least and (estimate.low > 0 or estimate.high < 0):
         return "worse" if (estimate.change > 0) == more_is_worse else "better"
     return "no clear change"

@@ -76,4 +76,6 @@ def cells(key: Key) -> list[str]:
 
 
 def name(key: Key) -> str:
-    return " / ".join(cells(key))
+    """A web request's session is named after its route, which need not be said twice."""
+    first, *rest = cells(key)
+    return " / ".join([first, *(cell for cell in rest if not first.endswith(f" {cell}"))])

@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._core import catalog, names
 from ..errors import UsageError
-from . import capacity, groups
-from .summary import Summary
+from . import capacity
+from .columns import column
+from .dimensions import BENCH
+from .rows import Rows
 
 UNITS = {"requests": "requests/s", "tokens": "system tok/s"}
 
 
-class Load(NamedTuple):
+class LoadSpeed(NamedTuple):
     by: dict[str, str]
     """Its target, workload and load."""
     requests: float | None
@@ -34,33 +33,35 @@ class Floor(NamedTuple):
         return self.best is not None and self.best >= self.least
 
 
-def measure(calls: Summary) -> list[Load]:
-    rows, loads = calls.rows, []
-    if not all(groups.present(rows, each) for each in groups.BENCH):
-        return []
-    start, users = rows.time, rows.distinct(capacity.USERS)
-    everything = capacity.Calls(
-        start,
-        start + rows.numbers[catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name],
-        start + np.nan_to_num(np.fmax(*(rows.numbers[f.name] for f in (catalog.DURATION, catalog.PROVIDER_DURATION)))),
-        ~(calls.failed | calls.cancelled),
-        rows.numbers[names.OUTPUT_TOKENS],
+def system_speed(calls: Rows, users: int | None) -> capacity.SystemSpeed | None:
+    """Of one load. `users` is their number, where the load keeps it fixed."""
+    found = calls.arrays(
+        {
+            "start": "start",
+            "first_token": "start + perceived_time_to_first_token",
+            "end": "start + coalesce(greatest(duration, provider_duration), 0)",
+            "ok": "outcome = 'ok'",
+            "tokens": "usage_output_tokens",
+        }
     )
-    for key, members in groups.split(rows, groups.BENCH).items():
-        by = {each.name: value for each, value in zip(groups.BENCH, key, strict=True) if value is not None}
-        if len(by) == len(key):
-            (number,) = users[rows.kind[members[0]]]
-            fixed = int(number) if isinstance(number, int | float) and number >= 1 else None
-            loads.append(Load(by, *(capacity.system_speed(everything.take(members), fixed) or (None, None))))
+    return capacity.system_speed(capacity.Calls(ok=found.pop("ok") == 1, **found), users)
+
+
+def measure(calls: Rows) -> list[LoadSpeed]:
+    trials = calls.where(" AND ".join(f"{column(each.key)} IS NOT NULL" for each in BENCH))
+    loads = []
+    for key, (users,) in trials.grouped(BENCH, "max(TRY_CAST(bench_concurrency AS INTEGER))").items():
+        speed = system_speed(trials.within(BENCH, key), users if users and users > 0 else None)
+        by = {each.name: str(value) for each, value in zip(BENCH, key, strict=True)}
+        loads.append(LoadSpeed(by, *(speed or (None, None))))
     return loads
 
 
-def floors(loads: Sequence[Load], least: Mapping[str, float | None]) -> list[Floor]:
-    """`least` has a speed, or None, for each of `UNITS`."""
+def floors(loads: Sequence[LoadSpeed], least: Mapping[str, float]) -> list[Floor]:
+    """`least` has a speed for some keys of `UNITS`."""
     found = []
-    for field, unit in UNITS.items():
-        if (floor := least[field]) is None:
-            continue
+    for field, floor in least.items():
+        unit = UNITS[field]
         if not loads:
             raise UsageError(f"there is no {unit} to judge: that takes a log from tokenpace bench --save")
         sweeps: dict[tuple[str, str], list[float | None]] = {}

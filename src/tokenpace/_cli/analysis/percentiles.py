@@ -19,7 +19,7 @@ def percentiles(values: Floats | Sequence[float], points: Sequence[int] = POINTS
 
 
 def more_is_better(figure: Figure) -> bool:
-    return figure.unit != catalog.SECONDS
+    return figure.unit in (catalog.SPEED, catalog.RATIO)
 
 
 def slow_tail(figure: Figure) -> int:

@@ -1,0 +1,217 @@
+"""The one summariser: which values count, and their percentiles and ranks in each group."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core import catalog, names
+from ..._core.catalog import Figure
+from . import dimensions, prefill, ranking
+from .columns import MAY_BE_ZERO, SESSION_FIGURES, column
+from .dimensions import Dimension, Key
+from .objective import MIN_CALLS
+from .percentiles import POINTS, Floats, more_is_better, percentiles
+from .reader import Log
+from .rows import Rows
+
+UNRANKED = frozenset((*MAY_BE_ZERO, catalog.STREAM_WAIT, *SESSION_FIGURES))
+
+CACHE_MISS = "coalesce(cache = 'miss' OR (cache IS DISTINCT FROM 'hit' AND bench_warm_cache = 'false'), false)"
+"""Ollama counts cached tokens as read and does not say how many, which would give hundreds of times the true prefill
+speed. So a server that is silent about its cache counts only in a benchmark that made each prompt new."""
+
+_FAILING = "(NOT interrupted AND (unanswered OR outcome = 'error'))"
+_WAITS = (
+    *(catalog.STREAM_WAIT, catalog.TIME_TO_FIRST_TOKEN, catalog.PERCEIVED_TIME_TO_FIRST_TOKEN),
+    *(catalog.TIME_TO_FIRST_AUDIO, catalog.SESSION_TEXT_WAIT, catalog.SESSION_TIME_TO_FIRST_TEXT),
+)
+_RATES = (catalog.GENERATION_SPEED, catalog.DECODE_SPEED, catalog.TIME_PER_OUTPUT_TOKEN)
+
+
+def counts(figure: Figure, by: Sequence[Dimension] = ()) -> str:
+    """SQL for whether a row's value of the figure is in the percentiles."""
+    if figure in (catalog.STREAM_WAIT, catalog.SESSION_TEXT_WAIT):
+        return "NOT interrupted"
+    if figure is catalog.DURATION:
+        return "outcome = 'ok'"  # A call that fails at once is not a quick one.
+    if figure in _RATES:
+        return "outcome <> 'error' AND withheld IS NULL"
+    if figure in prefill.FIGURES and all(each.key != names.CACHE for each in by):
+        return CACHE_MISS
+    return "true"
+
+
+def slowest(figure: Figure) -> str:
+    """SQL for whether a row ranks as slower than all others. Of a failure after a token, the wait still counts."""
+    return "unanswered" if figure in _WAITS else _FAILING
+
+
+def sample(figure: Figure) -> str:
+    """SQL for a row's value as a ranking sees it: an endless time or no speed if it is `slowest`, NULL if left out."""
+    worst = "0" if more_is_better(figure) else "'inf'::DOUBLE"
+    return f"CASE WHEN {slowest(figure)} THEN {worst} WHEN {counts(figure)} THEN {column(figure.name)} END"
+
+
+@dataclass
+class Spread:
+    count: int
+    low: float
+    high: float
+    percentiles: dict[int, float]
+    """Only the median where there are too few values."""
+    rank: int | None = None
+
+    @property
+    def enough(self) -> bool:
+        return len(self.percentiles) > 1
+
+
+@dataclass(eq=False)
+class Group:
+    key: Key
+    calls: int
+    """Or sessions."""
+    errors: Counter[str]
+    withheld: Counter[str]
+    cancelled: int
+    given_up: int
+    """Cancelled with no answer, whenever that was."""
+    empty: int
+    interrupted: int
+    unanswered: int
+    failing: int
+    """Unanswered, or failed after a token."""
+    spreads: dict[Figure, Spread] = field(default_factory=dict)
+
+    @property
+    def awaited(self) -> int:
+        return self.calls - self.interrupted
+
+    @property
+    def unanswered_share(self) -> float:
+        return self.unanswered / max(self.awaited, 1)
+
+
+class Summary:
+    """Rows in groups."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        by: Sequence[Dimension],
+        figures: Sequence[Figure] = (),
+        min_calls: int = MIN_CALLS,
+        *,
+        ranked: bool = True,
+    ) -> None:
+        self.rows, self.by, self.min_calls = rows, tuple(by), min_calls
+        tallies = rows.grouped(
+            by,
+            "count(*)",
+            "histogram(coalesce(error_type, 'unknown')) FILTER (outcome = 'error' AND NOT interrupted)",
+            "histogram(withheld) FILTER (outcome = 'ok')",
+            "count(*) FILTER (outcome = 'cancelled')",
+            "count(*) FILTER (outcome = 'cancelled' AND unanswered)",
+            "count(*) FILTER (outcome = 'ok' AND unanswered)",
+            "count(*) FILTER (interrupted)",
+            "count(*) FILTER (unanswered)",
+            f"count(*) FILTER ({_FAILING})",
+        )
+        self.groups = [
+            Group(key, calls, Counter(errors), Counter(withheld), *rest)
+            for key, (calls, errors, withheld, *rest) in tallies.items()
+        ]
+        self.calls = sum(group.calls for group in self.groups)
+        self.figures = self.present(figures)
+        for figure in self.figures:
+            self._spread(figure, ranked and figure not in UNRANKED)
+
+    def present(self, figures: Sequence[Figure]) -> list[Figure]:
+        """Those of the figures that some row has."""
+        if not figures or not self.groups:
+            return []
+        numbers = self.rows.total(*(f"count({column(figure.name)})" for figure in figures))
+        return [figure for figure, number in zip(figures, numbers, strict=True) if number]
+
+    def values(self, figure: Figure) -> dict[Key, Floats]:
+        """The values that count, in each group that has any."""
+        return self.rows.where(counts(figure, self.by)).values(self.by, column(figure.name))
+
+    def samples(self, figure: Figure) -> dict[Key, Floats]:
+        """As `values`, with the calls that failed or went unanswered as the slowest: an endless time, or no speed."""
+        served = self.rows.where(f"{counts(figure, self.by)} AND NOT {slowest(figure)}")
+        values = served.values(self.by, column(figure.name))
+        padded = {group.key: _padded(values.get(group.key, np.empty(0)), group, figure) for group in self.groups}
+        return {key: sample for key, sample in padded.items() if len(sample)}
+
+    def all_failed(self, group: Group) -> bool:
+        """Whether every call failed or went unanswered."""
+        return 0 < group.failing == group.awaited and not dimensions.gathers_failures(self.by, group.key)
+
+    def ranked_by(self, figure: Figure) -> list[Group]:
+        """The groups that have the figure: the ranked ones in order, then the rest."""
+        having = [group for group in self.groups if figure in group.spreads]
+        return sorted(having, key=lambda group: group.spreads[figure].rank or len(having) + 1)
+
+    def _spread(self, figure: Figure, ranked: bool) -> None:
+        found, medians = self.values(figure), {}
+        barred = (
+            self.rows.where(f"NOT {CACHE_MISS}").values(self.by, column(figure.name)) if self._mixed(figure) else {}
+        )
+        for group in self.groups:
+            if (values := found.get(group.key)) is not None:
+                points = percentiles(values, POINTS if len(values) >= self.min_calls else [50])
+                group.spreads[figure] = Spread(len(values), float(values.min()), float(values.max()), points)
+                if ranked and len(values) >= self.min_calls and group.key not in barred:
+                    median = float(np.median(_padded(values, group, figure))) if group.failing else points[50]
+                    medians[group] = -median if more_is_better(figure) else median
+        for group, rank in ranking.ranks(medians).items():
+            group.spreads[figure].rank = rank
+
+    def _mixed(self, figure: Figure) -> bool:
+        """Whether the figure's values hold cache hits, which are shown but never ranked."""
+        return figure in prefill.FIGURES and counts(figure, self.by) != CACHE_MISS
+
+
+def _padded(values: Floats, group: Group, figure: Figure) -> Floats:
+    """Not every answered call has every figure, so the slowest are added in their proportion, not in their number."""
+    failing = group.unanswered if figure in _WAITS else group.failing
+    served = group.awaited - failing
+    number = round(len(values) * failing / served) if served else failing
+    return np.append(values, np.full(number, 0.0 if more_is_better(figure) else np.inf))
+
+
+def of_operations(log: Log, min_calls: int = MIN_CALLS) -> Summary:
+    figures = (catalog.DURATION, catalog.TIME_TO_FIRST_AUDIO)
+    return Summary(log.operations, [dimensions.OPERATION, *dimensions.USUAL], figures, min_calls, ranked=False)
+
+
+def of_sessions(log: Log, by: Sequence[Dimension] = (), min_calls: int = MIN_CALLS) -> Summary:
+    """A session has no one model or provider, so it is grouped by its name and by whatever else in `by` it has."""
+    shared = [each for each in by if each.key != names.SESSION and log.sessions.has(each)]
+    return Summary(log.sessions, [dimensions.SESSION, *shared], SESSION_FIGURES, min_calls)
+
+
+class TimeSplit(NamedTuple):
+    """Means per session. Unlike medians, the first two add up to the duration."""
+
+    model: float
+    other: float
+    retries: float | None
+    """Part of the other time. None unless every session has it."""
+    blocked: float | None
+    """It overlaps the rest."""
+
+
+def time_splits(sessions: Summary) -> dict[Key, TimeSplit]:
+    means = sessions.rows.where("session_model_time + session_other_time IS NOT NULL").grouped(
+        sessions.by,
+        "avg(session_model_time)",
+        "avg(session_other_time)",
+        "CASE WHEN count(session_retry_time) = count(*) THEN avg(session_retry_time) END",
+        "avg(session_blocked_time)",
+    )
+    return {key: TimeSplit(*each) for key, each in means.items()}

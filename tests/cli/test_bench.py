@@ -10,9 +10,12 @@ import socket
 import subprocess
 import time
 
+import aiohttp
 import pytest
 from support import bench_server, benching, commands
 from support.commands import TOKENPACE
+
+from tokenpace._export import calllog
 
 APIS = ["openai", "responses", "anthropic", "ollama"]
 SMALL = ["--input-tokens", "100", "--output-tokens", "3", "--trials", "3"]
@@ -68,7 +71,7 @@ def test_each_call_is_saved_with_its_labels_and_settings_but_no_secret_or_prompt
         "workload": "100-3out",
         "load": "1 user",
         "region": "eu",
-        "tokenpace.log_format": 1,
+        "tokenpace.log_format": calllog.FORMAT,
         "tokenpace.outcome": "ok",
         "tokenpace.usage.input_tokens": 100,
         "tokenpace.usage.output_tokens": 3,
@@ -124,6 +127,18 @@ def test_a_search_shows_its_steps_and_ends_where_the_server_starts_to_refuse(ser
     steps = re.findall(r"^Search: sim at (\d) users: (\w+)", run.err, re.MULTILINE)
     assert (run.status, steps) == (0, [("2", "met"), ("4", "missed"), ("3", "met")])
     assert "for 99% of calls is 3 users." in run.out
+
+
+def test_a_search_that_starts_where_every_call_times_out_halves(serve, bench):
+    flags = ["--find", "--ttft", "1m", "--concurrency", "4", "--warmup", "0", "--timeout", "300ms"]
+    run = bench(serve(wait=600).url, *flags)
+    assert re.findall(r"^Search: sim at (\d) users?: missed", run.err, re.MULTILINE) == ["4", "2", "1"]
+    assert (run.status, run.err.count("gave up")) == (1, 1)
+
+
+def test_a_search_gives_up_at_once_on_a_request_that_is_refused_at_any_load(serve, bench):
+    run = bench(serve(fail_every=1, status=400).url, "--find", "--ttft", "1m", "--concurrency", "4")
+    assert (run.status, len(run.log) <= 5, "2 users" in run.err, "gave up" in run.err) == (1, True, False, True)
 
 
 @pytest.mark.parametrize("users", ["1", "3"])
@@ -196,6 +211,18 @@ def test_a_failed_call_is_counted_and_not_tried_again(serve, bench):
     assert "1 of 3 calls failed (429)" in run.out
 
 
+def test_errors_that_share_a_status_keep_their_own_messages_in_warm_up_too(serve, bench):
+    run = bench(serve(fail_every=1).url)
+    notes = re.findall(r'(warm-up|1 user).*: (\d) of \d calls failed \(429\).*"(.*)"', run.out)
+    assert notes == [("warm-up", "1", "not now"), ("1 user", "2", "out of memory"), ("1 user", "1", "not now")]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_an_error_late_in_a_stream_is_quoted(serve, bench, api):
+    run = bench(serve(break_after=1000, speed=1e6).url, "--api", api, "--warmup", "0", "--trials", "1")
+    assert 'the server reported an error in its reply: "the GPU fell over"' in run.out
+
+
 def test_a_server_that_closes_kept_connections_fails_no_call(serve, bench):
     server = serve(hang_up=1)
     run = bench(server.url)
@@ -212,14 +239,14 @@ def test_a_prompt_that_the_server_cut_short_fails_and_only_that_workload_is_give
 
 
 def test_a_server_that_claims_far_more_tokens_than_were_asked_for_fails(serve, bench):
-    run = bench(serve(claim=100).url, "--output-tokens", "30")
+    run = bench(serve(claim=100, speed=1e4).url, "--output-tokens", "30")
     assert (run.status, [call["error.type"] for call in run.log]) == (1, ["excess_output"] * 3)
     assert "claimed 3,000 output tokens where at most 30 were asked for" in run.out
     assert "tok/s" not in run.err
 
 
 def test_a_server_without_counts_gets_no_speed(serve, bench):
-    run = bench(serve(usage=0).url, "--output-tokens", "60", "--concurrency", "2")
+    run = bench(serve(usage=0).url, "--output-tokens", "30", "--concurrency", "2", "--warmup", "0")
     assert (run.cell("decode tok/s", "2 users"), run.cell("system tok/s", "2 users")) == (None, None)
     assert "the provider sent no token counts" in run.out
 
@@ -227,6 +254,7 @@ def test_a_server_without_counts_gets_no_speed(serve, bench):
 def test_a_call_that_hangs_times_out(serve, bench):
     run = bench(serve(wait=600).url, "--timeout", "100ms")
     assert (run.status, [call["error.type"] for call in run.log]) == (1, ["timeout"] * 3)
+    assert all(call["tokenpace.wait_outcome"] == "error" and call["tokenpace.stream_wait"] > 0 for call in run.log)
 
 
 @pytest.mark.parametrize(
@@ -295,17 +323,15 @@ def test_an_interrupted_run_keeps_and_shows_what_is_done(serve, tmp_path, load, 
     assert "interrupted" in run.err
 
 
-def test_a_client_that_cannot_keep_up_says_so(serve):
-    server = serve()
-    flags = ["--model", "sim", *SMALL, "--output-tokens", "30", "--concurrency", "2"]
-    with commands.running(*TOKENPACE, "bench", "--base-url", server.url, *flags) as process:
-        commands.eventually(server.requests)
-        while process.poll() is None:  # As on a machine with far too much else to do.
-            process.send_signal(signal.SIGSTOP)
-            time.sleep(0.7)
-            process.send_signal(signal.SIGCONT)
-            time.sleep(0.1)
-        assert "this client may be the bottleneck" in " ".join(process.out.rest())
+def test_a_client_that_cannot_keep_up_says_so(serve, bench, monkeypatch):
+    read = aiohttp.StreamReader.readany
+
+    async def read_slowly(stream):
+        time.sleep(0.05)  # As in a process with far too much else to do.
+        return await read(stream)
+
+    monkeypatch.setattr(aiohttp.StreamReader, "readany", read_slowly)
+    assert "this client may be the bottleneck" in bench(serve().url, "--concurrency", "2", "--warmup", "0").out
 
 
 def test_a_terminal_gets_a_progress_bar(serve):
@@ -350,7 +376,7 @@ def test_a_reader_that_leaves_ends_the_run_and_does_not_pass_for_a_miss(serve, c
 
 def test_a_name_stays_text_in_the_terminal_and_the_page(serve, bench_plan, tmp_path):
     name = "[red]<img src=x>:smile:"
-    flags = [*SMALL, "--output-tokens", "30", "--concurrency", "2", "--html", tmp_path / "page.html"]
+    flags = [*SMALL, "--concurrency", "2", "--warmup", "0", "--html", tmp_path / "page.html"]
     run = bench_plan({"base_url": serve().url, "model": "sim", "name": name}, flags=flags)
     assert f"{name}  2 users" in run.out
     assert name in run.err

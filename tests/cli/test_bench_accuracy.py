@@ -1,7 +1,7 @@
 """bench's figures against a simulated server's own record of what it did.
 
-The record, and not the server's settings, is the truth, since a server that is short of CPU runs late. So a wrong figure
-fails at once. Only a figure that was withheld earns another try.
+The record, and not the server's settings, is the truth, since a server that is short of CPU runs late. So a wrong
+figure fails at once. Only a figure that was withheld earns another try.
 """
 
 import json

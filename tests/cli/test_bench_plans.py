@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tokenpace._cli.analysis.limits import Limits
+from tokenpace._cli.analysis.objective import Limits
 from tokenpace._cli.bench import apis, planfile, promptfile, settings
 from tokenpace._cli.bench.plan import ALONE, Load, Prompt
 from tokenpace._cli.errors import UsageError
@@ -44,7 +44,7 @@ def test_a_plan_of_format_1_always_opens(monkeypatch):
     plan = planfile.load(str(FORMAT_1), {})
     assert plan.loads == (Load(users=1), Load(users=8), Load(rate=2.5))
     assert (plan.trials, plan.warmup, plan.token_cap, plan.timeout) == (30, 2, 50_000_000, 120)
-    assert (plan.region, plan.limits) == ("São Paulo", Limits(1.5, 0.08))
+    assert (plan.region, plan.objective.limits) == ("São Paulo", Limits(1.5, 0.08))
     assert [(t.name, t.api, t.url, t.model, t.key, t.local) for t in plan.targets] == [
         ("gateway", "openai", "http://127.0.0.1:4000/v1/chat/completions", "large", "secret", False),
         ("small", "ollama", "http://127.0.0.1:11434/api/chat", "small", None, True),
@@ -73,7 +73,7 @@ def test_the_example_plan_is_within_its_own_cap(monkeypatch, capsys):
 def test_the_plan_in_the_manual_opens(from_text, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", "secret")
     monkeypatch.setenv("TEAM_KEY", "secret")
-    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "bench.md").read_text("utf-8"), re.DOTALL)
+    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "reference" / "bench.md").read_text("utf-8"), re.DOTALL)
     assert len(from_text(text).targets) == 2
 
 
@@ -108,6 +108,8 @@ def test_plans_and_prompts_open_however_they_were_saved(tmp_path, save):
         (f"speedup = 2\n{TARGET}", "give one with --replay"),
         (f"find = true\n{TARGET}", "give --ttft, --tpot or --preset"),
         (f'find = true\nttft = "1s"\nrate = [1, 2]\n{TARGET}', "give at most one"),
+        (f"objective = 95\n{TARGET}", "--objective needs a limit"),
+        (f'ttft = "1s"\nobjective = 0.99\n{TARGET}', "write 99 for 99%"),
         (TARGET + TARGET, "2 targets called 'm'"),
         (TARGET + '[[workload]]\nprompts = "missing.txt"', "missing.txt"),
         (TARGET + '[[workload]]\nprompts = "a"\ninput_tokens = 5', "leave out input_tokens"),
@@ -207,7 +209,12 @@ def test_flags_override_a_plans_settings(from_text):
     plan = from_text(
         f'trials = 5\nconcurrency = 4\nttft = "9s"\ntpot = "1s"\n{TARGET}', trials="7", rate="2", ttft="1s"
     )
-    assert (plan.trials, plan.loads, plan.limits) == (7, (Load(rate=2),), Limits(1, 1))
+    assert (plan.trials, plan.loads, plan.objective.limits) == (7, (Load(rate=2),), Limits(1, 1))
+
+
+@pytest.mark.parametrize(("flags", "percent"), [({}, 99.9), ({"objective": "95%"}, 95)])
+def test_the_objective_is_a_key_and_a_flag(from_text, flags, percent):
+    assert float(from_text(f'ttft = "1s"\nobjective = 99.9\n{TARGET}', **flags).objective.percent) == percent
 
 
 def test_a_flag_for_the_length_of_a_load_overrides_either_key(from_text):

@@ -48,7 +48,7 @@ def test_lengths_cover_their_spread_and_keep_their_mean_in_twenty_trials():
 
 
 def test_a_replay_leaves_room_for_the_targets_chat_template():
-    workload = Workload("w", replay=LoggedTraffic([0], [Shape(300, 10, 200)], []))
+    workload = Workload("w", replay=LoggedTraffic([0], [Shape(300, 10, 200)], [], []))
     writer = prompts.PromptWriter(workload)
     probe = writer.opening(0, prompts.warmup_shape(workload, 0))
     writer.calibrate(probe, prompts.fewest_tokens(probe.messages) + 30)
@@ -62,7 +62,7 @@ def test_a_replay_leaves_room_for_the_targets_chat_template():
 def test_a_log_is_played_in_the_order_in_which_its_calls_started(tmp_path, save):
     lines = [line(9, (300, 30, 200)), "", line(5, ("100", 10.0, None)), line(6, **{"tokenpace.outcome": "cancelled"})]
     (tmp_path / "log").write_bytes(save("\r\n".join(lines)))
-    assert replay.read(tmp_path / "log") == ([0, 1, 4], [(100, 10, 0), (100, 10, 0), (300, 30, 200)], [])
+    assert replay.read(tmp_path / "log")[:2] == ([0, 1, 4], [(100, 10, 0), (100, 10, 0), (300, 30, 200)])
 
 
 @pytest.mark.parametrize(
@@ -71,15 +71,15 @@ def test_a_log_is_played_in_the_order_in_which_its_calls_started(tmp_path, save)
         (line()[:-9], "that are damaged"),
         ("[1]", "that are damaged"),
         (line(time="noon"), "that are damaged"),
-        (line(tokens=(-1, 5)), "that are damaged"),
+        (line(tokens=(-1, 5)), "with impossible token counts"),
         (line(tokens=()), "without token counts"),
         (line(tokens=(10**12, 5)), "with impossible token counts"),
         (line(tokens=(10, 5, 11)), "with impossible token counts"),
         (line(**{"tokenpace.outcome": "error"}), "for failed calls"),
-        (line(**{"tokenpace.outcome": None}), "for sessions"),
+        (line(**{"tokenpace.outcome": None, "tokenpace.session.duration": 1}), "for sessions"),
         (line(**{"gen_ai.operation.name": "embeddings"}), "for embeddings"),
         (line(**{"tokenpace.bench.warmup": True}), "for a benchmark's warm-up"),
-        (line(**{"tokenpace.log_format": 2}), "from a later tokenpace"),
+        (line(**{"tokenpace.log_format": 99}), "from a later tokenpace"),
     ],
 )
 def test_lines_that_cannot_be_replayed_are_counted_and_named(tmp_path, text, reason):
@@ -100,7 +100,7 @@ def test_a_log_with_nothing_to_replay_is_refused_with_the_reasons(tmp_path):
     [({}, AS_LOGGED, 60), ({"trials": 7}, AS_LOGGED, 7), ({"duration": 10}, Load(speedup=2), 21)],
 )
 def test_a_replay_can_be_cut_by_calls_or_by_time(length, load, trials):
-    workload = Workload("w", replay=LoggedTraffic(list(range(60)), [Shape(9, 9)] * 60, []))
+    workload = Workload("w", replay=LoggedTraffic(list(range(60)), [Shape(9, 9)] * 60, [], []))
     plan = Plan((), (workload,), **length)
     assert (plan.trials_at(workload, load), plan.rate_at(workload, load)) == (trials, load.speedup)
 

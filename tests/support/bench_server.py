@@ -36,7 +36,6 @@ DEFAULTS = {
     "fail_every": 0,
     "refuse_over": 10**9,  # Calls at once.
     "status": 429,
-    "hang_over": 10**9,  # Calls at once. It never answers the others.
     "break_after": 0,  # Tokens, which are followed by an error inside the stream.
     "hang_up": 0,  # Closes each connection a moment after its reply without saying so, as llama.cpp does.
 }
@@ -284,8 +283,6 @@ class Server:
             whole(writer, 401, json.dumps({"error": {"message": f"Incorrect key: {key}", "code": "bad_key"}}))
         elif self.busy >= settings.refuse_over or (settings.fail_every and self.calls % settings.fail_every == 0):
             whole(writer, settings.status, json.dumps({"error": {"message": next(self.excuses)}}))
-        elif self.busy >= settings.hang_over:
-            await asyncio.sleep(600)
         else:
             self.busy += 1
             due = max(arrived, await self.slots.get())

@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 from ..._export.rows import printable
 from .. import saving
-from ..analysis.limits import PRESETS, format_duration
+from ..analysis.objective import DEFAULT_PERCENT, PRESETS, format_duration
 from ..errors import UsageError, say
-from ..page import benchmark as webpage
+from ..page import benchmark
 from . import formats, planfile, prompts, results, schema, summary, terminal
 from .caller import MeasuredCall
 from .plan import DEFAULT_TRIALS, Load, Plan, Workload
@@ -53,10 +53,11 @@ _FLAGS = {
         ("--timeout", "TIME", "the longest that a call may take (default: 10m)"),
         ("--region", "NAME", "where this client runs; saved with the results"),
     ),
-    "limits": (
+    "the objective": (
         ("--ttft", "TIME", "on the wait for the first token, such as 2s"),
         ("--tpot", "TIME", "on the time per output token, such as 80ms"),
         ("--preset", "NAME", f"both from MLPerf Inference: {', '.join(PRESETS)}"),
+        ("--objective", "PERCENT", f"the share that must be within the limits (default: {DEFAULT_PERCENT})"),
     ),
 }
 _REPEATED: dict[str, dict[str, Any]] = {
@@ -92,14 +93,14 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     saver = saving.Saver(arguments.save)
     if arguments.html:
-        webpage.check(arguments.html)
+        benchmark.check(arguments.html)
     feed = terminal.Feed(calls)
 
     def finished(call: MeasuredCall) -> None:
         saver.save(call.record)
         feed.add(call)
 
-    runner = Runner(plan, finished, lambda result: feed.add(summary.step(result, plan.limits)))
+    runner = Runner(plan, finished, lambda result: feed.add(summary.step(result)))
     started = datetime.now().astimezone()
     try:
         stopped_by = asyncio.run(_until_stopped(runner, feed))
@@ -109,11 +110,10 @@ def run(arguments: argparse.Namespace) -> int:
     endings = _endings(runner, interrupted=bool(stopped_by))
     if saver.lost:
         endings.append(f"{saver.lost:,} calls could not be saved to {saver.path}")
-    sections = list(summary.sections(plan, runner.results))
-    outcome = summary.Outcome(plan, started, runner.results, summary.warmup(runner.pairings), sections, endings)
-    if arguments.html and (sections or runner.unusable or outcome.warmup):
+    outcome = summary.Outcome.of(plan, started, runner.pairings, endings)
+    if arguments.html and (outcome.sections or runner.unusable or outcome.warmup):
         try:
-            webpage.write(arguments.html, outcome)
+            benchmark.write(arguments.html, outcome)
         except OSError as error:
             endings.append(f"cannot write {arguments.html}: {error.strerror or error}")
     if render:
@@ -124,7 +124,7 @@ def run(arguments: argparse.Namespace) -> int:
         say(line)
     if stopped_by:
         return 128 + stopped_by
-    return 2 if runner.unusable else int(bool(endings) or not _all_well(runner))
+    return 2 if runner.unusable else int(bool(endings) or not _all_well(outcome))
 
 
 def _announce(plan: Plan, stream: TextIO) -> int | None:
@@ -207,7 +207,7 @@ def _endings(runner: Runner, *, interrupted: bool) -> list[str]:
     lines = [f"{target.name}: {problem}" for target, problem in runner.unusable.items()]
     for pairing in runner.pairings:
         if pairing.hopeless:
-            measured = (call for result in pairing.results for call in result.calls)
+            measured = (call for each in pairing.runs for call in each.calls)
             problem = next(call.problem for call in (*pairing.warmups, *measured) if not call.ok)
             lines.append(f"{pairing.target.name}: gave up on workload {pairing.workload.name}: {problem}")
     if runner.capped:
@@ -217,8 +217,8 @@ def _endings(runner: Runner, *, interrupted: bool) -> list[str]:
     return lines
 
 
-def _all_well(runner: Runner) -> bool:
-    done, wanted = runner.results, runner.plan.limits
-    within = not wanted or all(results.highest_load(sweep, wanted) for sweep in results.sweeps(done))
+def _all_well(outcome: summary.Outcome) -> bool:
+    plan, done = outcome.plan, outcome.results
+    within = not plan.objective.limits or all(map(results.highest_load, results.sweeps(done)))
     # A search goes past the limits on purpose, and a server there may well refuse calls.
-    return within and (runner.plan.find or all(call.ok for result in done for call in result.calls))
+    return within and (plan.find or not any(result.group.errors for result in done))

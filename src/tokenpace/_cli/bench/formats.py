@@ -3,11 +3,10 @@
 import csv
 import io
 import json
+import math
 from typing import Any
 
 from ..._core import catalog
-from ..analysis import percentiles
-from ..analysis.limits import Limits
 from ..table import csv_cell, markdown_text
 from . import results, winners
 from .results import FIGURES, Result
@@ -18,18 +17,19 @@ Record = dict[str, Any]
 
 
 def as_json(outcome: Outcome) -> str:
-    limits = outcome.plan.limits
+    limits, percent = outcome.plan.objective[:2]
     document = {
         "format": FORMAT,
         "time": outcome.started.isoformat(timespec="seconds"),
         "region": outcome.plan.region,
-        "limits": {"ttft": limits.ttft, "tpot": limits.tpot} if limits else None,
+        "limits": {"ttft": limits.ttft, "tpot": limits.tpot, "objective": float(percent)} if limits else None,
         "results": [
-            {**record, "errors": result.errors(), "withheld": result.withheld(), "figures": _figures(result)}
+            {**record, "errors": result.group.errors, "withheld": result.group.withheld, "figures": _figures(result)}
             for result, record in _records(outcome)
         ],
-        "winners": [_contest(contest) for contest in winners.contests(outcome.results)],
-        "notes": [note for section in outcome.sections for note in section.notes],
+        "winners": [_contest(contest) for contest in outcome.contests],
+        "verdicts": [verdict.sentence for section in outcome.sections for verdict in section.verdicts],
+        "notes": [*outcome.warmup_notes, *(note for section in outcome.sections for note in section.notes)],
         "unfinished": outcome.endings,
     }
     return json.dumps(document, indent=2)
@@ -53,22 +53,24 @@ def as_markdown(outcome: Outcome) -> str:
     for section in outcome.sections:
         parts.append(f"## {markdown_text(section.title)}")
         parts += [f"**{markdown_text(verdict.sentence)}**" for verdict in section.verdicts]
-        parts += [table.markdown(3) for table in section.tables]
+        parts += [table.markdown(3) for table in (section.ranking, *section.tables) if table]
         parts += map(markdown_text, section.notes)
-    return "\n\n".join([*parts, outcome.warmup.markdown()] if outcome.warmup else parts)
+    if outcome.warmup:
+        parts += [outcome.warmup.markdown(), *map(markdown_text, outcome.warmup_notes)]
+    return "\n\n".join(parts)
 
 
 RENDERERS = {"json": as_json, "csv": as_csv, "markdown": as_markdown}
 
 
 def _records(outcome: Outcome) -> list[tuple[Result, Record]]:
-    limits = outcome.plan.limits
-    highest = [results.highest_load(sweep, limits) for sweep in results.sweeps(outcome.results)]
-    return [(result, _record(result, limits, highest=result in highest)) for result in outcome.results]
+    highest = [results.highest_load(sweep) for sweep in results.sweeps(outcome.results)]
+    return [(result, _record(result, highest=result in highest)) for result in outcome.results]
 
 
-def _record(result: Result, limits: Limits, *, highest: bool) -> Record:
-    requests, tokens = result.system_speed() or (None, None)
+def _record(result: Result, *, highest: bool) -> Record:
+    requests, tokens = result.speed or (None, None)
+    within, place = result.within_limits(), result.place()
     return {
         "target": result.target.name,
         "model": result.target.model,
@@ -79,12 +81,14 @@ def _record(result: Result, limits: Limits, *, highest: bool) -> Record:
         "speedup": result.load.speedup or None,
         "complete": result.complete,
         "calls": len(result.calls),
-        "failed": result.errors().total(),
+        "failed": result.group.errors.total(),
         "requests_per_second": requests,
         "system_speed": tokens,
-        "within_limits": result.within_limits(limits),
-        "meets_limits": result.meets(limits),
+        "within_limits": within and within.met / within.judged,
+        "meets_limits": result.meets(),
         "highest_load": highest,
+        "rank": place and place.rank,
+        "typical_reply": place.seconds if place and place.seconds != math.inf else None,
         "client_trouble": result.client_trouble(),
     }
 
@@ -94,11 +98,11 @@ def _figures(result: Result) -> dict[str, Record]:
     figures = {}
     for figure in FIGURES:
         found = result.percentiles(figure)
-        points = (50, 5, 1) if percentiles.more_is_better(figure) else (50, 95, 99)
+        spread = result.group.spreads.get(figure)
         figures[figure.key] = {
             "unit": "s" if figure.unit == catalog.SECONDS else "tok/s",
-            "count": len(result.sample(figure)),
-            **{f"p{point:02}": found.get(point) for point in points},
+            "count": spread.count if spread else 0,
+            **{f"p{point:02}": found.get(point) for point in results.points_of(figure)},
         }
     return figures
 
@@ -108,10 +112,11 @@ def _contest(contest: winners.Contest) -> Record:
         "workload": contest.workload.name,
         "load": str(contest.load),
         "figure": contest.figure.key,
-        "winner": contest.leader if contest.clear else None,
+        "winner": contest.winner,
         "leader": contest.leader,
         "second": contest.second,
-        "change": contest.lead.change,
-        "interval": [contest.lead.low, contest.lead.high],
+        "change": contest.lead and contest.lead.change,
+        "interval": contest.lead and [contest.lead.low, contest.lead.high],
         "absent": contest.absent,
+        "reasons": contest.reasons,
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..analysis.limits import Limits
+from ..analysis.objective import Limits, Objective
 
 Message = dict[str, str]
 
@@ -51,6 +51,8 @@ class LoggedTraffic(NamedTuple):
     starts: list[float]
     """In seconds after the first."""
     shapes: list[Shape]
+    timings: list[tuple[float, ...]]
+    """Each call's values of `replay.TIMINGS`, with NaN for those that it lacks."""
     left_out: list[str]
     """For each reason why lines cannot be replayed, a sentence that counts and names them."""
 
@@ -127,7 +129,7 @@ class Plan:
     token_cap: int = 1_000_000
     timeout: float = 600
     region: str | None = None
-    limits: Limits = field(default_factory=Limits)
+    objective: Objective = field(default=Objective(Limits()))
 
     def loads_of(self, workload: Workload) -> list[Load]:
         if workload.replay:

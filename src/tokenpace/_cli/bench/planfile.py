@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import textfiles
-from ..analysis.limits import PRESETS, Limits
+from ..analysis.objective import DEFAULT_PERCENT, PRESETS, Limits, Objective
 from ..errors import UsageError
 from . import promptfile, replay, schema, targets
 from .plan import Load, Plan, Target, Workload
@@ -67,8 +67,12 @@ def _plan(written: RunTable, flags: RunTable, all_targets: list[Target], workloa
     for run in (written, flags):
         limits = PRESETS.get(run.preset or "", limits)._replace(**run.given("ttft", "tpot"))
         plain |= run.given("find", "warmup", "workers", "token_cap", "timeout", "region")
-    plan = Plan(tuple(all_targets), tuple(workloads), tuple(loads), limits=limits, **length, **plain)
+    percent = flags.objective or written.objective
+    objective = Objective(limits, percent or DEFAULT_PERCENT)
+    plan = Plan(tuple(all_targets), tuple(workloads), tuple(loads), objective=objective, **length, **plain)
 
+    if percent and not limits:
+        raise UsageError("--objective needs a limit: add --ttft, --tpot or --preset")
     if load_keys.speedup and not any(workload.replay for workload in workloads):
         raise UsageError("speedup is how fast to play a log: give one with --replay, or replay in a [[workload]]")
     if plan.find and not limits:

@@ -1,82 +1,82 @@
-"""Reads the shape of the traffic in a call log: when each call started, and how large it was."""
+"""Reads the traffic in a call log: when each call started, how large it was, and how long it took."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
 
-import msgspec
-
-from ..._core import names
-from ..._export.calllog import FORMAT
+from ..._core import catalog, names
 from .. import textfiles
-from ..analysis import lines
+from ..analysis import percentiles, records
 from ..errors import UsageError
-from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, LoggedTraffic, Shape
+from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, Load, LoggedTraffic, Plan, Shape, Workload
 from .settings import WARMUP
 
 MOST_CALLS = 1_000_000
+TIMINGS = (catalog.TIME_TO_FIRST_TOKEN, catalog.DURATION, catalog.DECODE_SPEED)
 _LINES_NAMED = 5
-_Tokens = Annotated[int, msgspec.Meta(ge=0)]
-
-
-class _LoggedCall(msgspec.Struct):
-    format: float = msgspec.field(name=names.LOG_FORMAT, default=FORMAT)
-    outcome: str = msgspec.field(name=names.OUTCOME, default="")
-    operation: str = msgspec.field(name=names.OPERATION, default="")
-    warmup: bool = msgspec.field(name=WARMUP, default=False)
-    input: _Tokens = msgspec.field(name=names.INPUT_TOKENS, default=0)
-    output: _Tokens = msgspec.field(name=names.OUTPUT_TOKENS, default=0)
-    cached: _Tokens = msgspec.field(name=names.CACHED_TOKENS, default=0)
-
-
-class _Unplayable(Exception):
-    """Its words follow "lines"."""
 
 
 def read(path: Path) -> LoggedTraffic:
-    calls: list[tuple[float, Shape]] = []
+    calls = []
     left_out: dict[str, list[int]] = defaultdict(list)
     for number, text in enumerate(textfiles.lines(path, errors="replace"), 1):
         if not text.strip():
             continue
         try:
-            calls.append(_call(text))
-        except _Unplayable as reason:
-            left_out[str(reason)].append(number)
+            record = records.parse(text)
+            fault = _fault(record)
+        except records.NewerFormat:
+            fault = "from a later tokenpace, whose format this one cannot read"
+        except ValueError:
+            fault = "that are damaged, or not from a call log"
+        if fault:
+            left_out[fault].append(number)
+        else:
+            timings = tuple(record.get(figure.name, math.nan) for figure in TIMINGS)
+            calls.append((record[names.LOG_TIME].timestamp(), Shape(*map(round, _counts(record))), timings))
         if len(calls) > MOST_CALLS:
             raise UsageError(f"{path} has over {MOST_CALLS:,} calls: cut out the stretch that you want to replay")
     sentences = [_named(reason, numbers) for reason, numbers in left_out.items()]
     if not calls:
         raise UsageError("; ".join([f"{path} has no call to replay", *sentences]))
     # A call is logged when it ends, and logs get joined.
-    calls.sort()
-    return LoggedTraffic([start - calls[0][0] for start, _ in calls], [shape for _, shape in calls], sentences)
+    starts, shapes, timed = zip(*sorted(calls), strict=True)
+    return LoggedTraffic([start - starts[0] for start in starts], list(shapes), list(timed), sentences)
 
 
-def _call(text: str) -> tuple[float, Shape]:
-    try:
-        record: Any = lines.as_record(text)
-        start = lines.parse_time(record.get(names.LOG_TIME)).timestamp()
-        # Other tools write nulls, and numbers as text.
-        line = msgspec.convert(
-            {key: record[key] for key in record if record[key] is not None}, _LoggedCall, strict=False
-        )
-    except (ValueError, msgspec.ValidationError, AttributeError, RecursionError):
-        raise _Unplayable("that are damaged, or not from a call log") from None
+def played(plan: Plan, workload: Workload, load: Load) -> LoggedTraffic:
+    """The part of the log that a load has time for."""
+    assert workload.replay
+    (starts, shapes, timings, left_out), end = workload.replay, plan.trials_at(workload, load)
+    return LoggedTraffic(starts[:end], shapes[:end], timings[:end], left_out)
+
+
+def medians(traffic: LoggedTraffic) -> list[float | None]:
+    """Of each of `TIMINGS`."""
+    measured = ([value for value in values if 0 < value < math.inf] for values in zip(*traffic.timings, strict=True))
+    return [percentiles.percentiles(values, [50]).get(50) for values in measured]
+
+
+def _counts(record: records.Record) -> list[float]:
+    return [record.get(name, 0) for name in (names.INPUT_TOKENS, names.OUTPUT_TOKENS, names.CACHED_TOKENS)]
+
+
+def _fault(record: records.Record) -> str | None:
+    """Why a line cannot be replayed, in words that follow "lines"."""
+    sent, written, cached = _counts(record)
     faults = {
-        "from a later tokenpace, whose format this one cannot read": line.format > FORMAT,
-        "for sessions, whose calls have lines of their own": not line.outcome,
-        "for embeddings and other operations that write no text": line.operation in names.OTHER_OPERATIONS,
-        "for a benchmark's warm-up": line.warmup,
-        "for failed calls": line.outcome == "error",
-        "without token counts": not line.input or not line.output,
-        "with impossible token counts": (
-            line.input > MOST_INPUT_TOKENS or line.output > MOST_OUTPUT_TOKENS or line.cached > line.input
+        "for sessions, whose calls have lines of their own": names.OUTCOME not in record,
+        "for embeddings and other operations that write no text": (
+            str(record.get(names.OPERATION)) in names.OTHER_OPERATIONS
+        ),
+        "for a benchmark's warm-up": record.get(WARMUP) in (True, "true"),
+        "for failed calls": record.get(names.OUTCOME) == "error",
+        "without token counts": not sent or not written,
+        "with impossible token counts": not (
+            1 <= sent <= MOST_INPUT_TOKENS and 1 <= written <= MOST_OUTPUT_TOKENS and 0 <= cached <= sent
         ),
     }
-    if fault := next(filter(faults.get, faults), None):
-        raise _Unplayable(fault)
-    return start, Shape(line.input, line.output, line.cached)
+    return next(filter(faults.get, faults), None)
 
 
 def _named(reason: str, numbers: list[int]) -> str:

@@ -13,7 +13,7 @@ from ..._core import names
 from . import failures, prompts, settings
 from .caller import Caller, CallOrder, MeasuredCall
 from .plan import ALONE, MOST_RATE, MOST_USERS, Load, Plan, Prompt, Target, Workload
-from .results import Result
+from .results import LoadRun, Result, summarise
 from .workers import Pool
 
 _OPENING_FAILURES = 3
@@ -28,7 +28,7 @@ class Pairing:
     target: Target
     workload: Workload
     writer: prompts.PromptWriter
-    results: list[Result] = field(default_factory=list)
+    runs: list[LoadRun] = field(default_factory=list)
     """In the order in which they were run."""
     warmups: list[MeasuredCall] = field(default_factory=list)
     opened: int = 0
@@ -62,10 +62,6 @@ class Runner:
         self._call_ended, self._step_ended = call_ended, step_ended
         self._caller = Pool(plan.workers, plan.timeout) if plan.workers > 1 else Caller(plan.timeout)
 
-    @property
-    def results(self) -> list[Result]:
-        return [result for pairing in self.pairings for result in pairing.results if result.calls]
-
     async def run(self) -> None:
         async with self._caller:
             # Remote targets take turns, so that a slow minute on the network falls on them all.
@@ -98,46 +94,47 @@ class Runner:
     async def _search(self, pairing: Pairing, start: Load) -> None:
         tried: dict[Load, bool] = {}
         load: Load | None = start
-        while load and (result := await self._under_load(pairing, load)).calls:
+        while load and (run := await self._under_load(pairing, load)).calls:
+            (result,) = summarise([run], self.plan.objective)
             self._step_ended(result)
-            met = result.meets(self.plan.limits)
+            met = result.meets()
             # A load that swamped this client cannot be judged, but a lower one may be.
             if met is None and not (result.complete and result.client_trouble()):
                 return
             tried[load] = bool(met)
             load = next_load(tried)
 
-    def _begin(self, pairing: Pairing, load: Load) -> Result:
-        pairing.results.append(Result(pairing.target, pairing.workload, load))
-        return pairing.results[-1]
+    def _begin(self, pairing: Pairing, load: Load) -> LoadRun:
+        pairing.runs.append(LoadRun(pairing.target, pairing.workload, load))
+        return pairing.runs[-1]
 
     async def _take_turns(self, pairings: Sequence[Pairing]) -> None:
         going = {pairing: self._begin(pairing, ALONE) for pairing in pairings}
         spent = dict.fromkeys(pairings, 0.0)
         for number in itertools.count():
-            for pairing, result in list(going.items()):
-                if calls := await self._trial(pairing, result, number):
+            for pairing, run in list(going.items()):
+                if calls := await self._trial(pairing, run, number):
                     spent[pairing] += calls[-1].end - calls[0].start
                     out_of_time = spent[pairing] >= (self.plan.duration or math.inf)
-                    result.complete = out_of_time or number + 1 == self.plan.trials_at(pairing.workload, ALONE)
-                if result.complete or not calls:
+                    run.complete = out_of_time or number + 1 == self.plan.trials_at(pairing.workload, ALONE)
+                if run.complete or not calls:
                     del going[pairing]
             if not going:
                 return
 
-    async def _under_load(self, pairing: Pairing, load: Load) -> Result:
-        result = self._begin(pairing, load)
+    async def _under_load(self, pairing: Pairing, load: Load) -> LoadRun:
+        run = self._begin(pairing, load)
         if self._may_call(pairing):
             began, before = time.monotonic(), self._caller.cpu_times()
-            result.complete = await (self._users if load.users else self._arrivals)(pairing, result)
+            run.complete = await (self._users if load.users else self._arrivals)(pairing, run)
             busiest = max(used - before[process] for process, used in self._caller.cpu_times().items())
-            result.cpu_share = busiest / max(time.monotonic() - began, 0.1)
-        return result
+            run.cpu_share = busiest / max(time.monotonic() - began, 0.1)
+        return run
 
-    async def _users(self, pairing: Pairing, result: Result) -> bool:
+    async def _users(self, pairing: Pairing, run: LoadRun) -> bool:
         """Says whether the load ran to its end."""
-        users, ramp = result.load.users, self.plan.ramp(result.load)
-        trials = self.plan.trials_at(pairing.workload, result.load)
+        users, ramp = run.load.users, self.plan.ramp(run.load)
+        trials = self.plan.trials_at(pairing.workload, run.load)
         numbers = iter(range(trials)) if trials else itertools.count()
         joined: list[float] = []
         finished: list[int] = []
@@ -149,24 +146,24 @@ class Runner:
         async def user(index: int) -> None:
             await asyncio.sleep(stagger * index / users)
             if ramp:
-                await self._trial(pairing, result, index, warmup=True)
+                await self._trial(pairing, run, index, warmup=True)
             joined.append(time.monotonic())
             for number in numbers:
-                if not await self._trial(pairing, result, number):
+                if not await self._trial(pairing, run, number):
                     return
                 if len(joined) == users and time.monotonic() - joined[-1] >= (self.plan.duration or math.inf):
                     break
             finished.append(index)
             # Or the others' last calls would speed up as the server empties.
             if ramp and len(finished) < users:
-                await self._trial(pairing, result, index, warmup=True)
+                await self._trial(pairing, run, index, warmup=True)
 
         await _together(map(user, range(users)))
         return len(finished) == users
 
-    async def _arrivals(self, pairing: Pairing, result: Result) -> bool:
+    async def _arrivals(self, pairing: Pairing, run: LoadRun) -> bool:
         """Says whether the load ran to its end."""
-        loop, workload, load = asyncio.get_running_loop(), pairing.workload, result.load
+        loop, workload, load = asyncio.get_running_loop(), pairing.workload, run.load
         trials = self.plan.trials_at(workload, load) or 0
         if load.speedup and workload.replay:
             offsets = [start / load.speedup for start in workload.replay.starts[:trials]]
@@ -175,8 +172,8 @@ class Runner:
         began = loop.time()
 
         async def arrive(number: int, offset: float) -> bool:
-            result.late_starts += loop.time() - began - offset > _LATE
-            return bool(await self._trial(pairing, result, number))
+            run.late_starts += loop.time() - began - offset > _LATE
+            return bool(await self._trial(pairing, run, number))
 
         tasks = []
         try:
@@ -196,11 +193,11 @@ class Runner:
         self.capped = self.tokens >= self.plan.token_cap
         return not self.capped
 
-    async def _trial(
-        self, pairing: Pairing, result: Result, number: int, *, warmup: bool = False
-    ) -> list[MeasuredCall]:
+    async def _trial(self, pairing: Pairing, run: LoadRun, number: int, *, warmup: bool = False) -> list[MeasuredCall]:
         prompt = pairing.writer.opening(number, prompts.shape_of(pairing.workload, number))
-        return await self._converse(pairing, prompt, result.load, pairing.warmups if warmup else result.calls)
+        calls = await self._converse(pairing, prompt, run.load, pairing.warmups if warmup else run.calls)
+        run.abandoned = pairing.hopeless
+        return calls
 
     async def _converse(
         self, pairing: Pairing, prompt: Prompt, load: Load, kept: list[MeasuredCall]

@@ -3,6 +3,7 @@
 msgspec checks each table. It calls `_parse` for every value, and its errors are put in the user's terms.
 """
 
+import argparse
 import difflib
 import json
 import math
@@ -16,7 +17,7 @@ from typing import Any, ClassVar, TypeVar, get_args
 import httpx
 import msgspec
 
-from ..analysis.limits import PRESETS, parse_duration
+from ..analysis.objective import PRESETS, parse_duration, percent_argument
 from ..errors import UsageError
 from . import apis, plan
 
@@ -108,6 +109,18 @@ class Seconds(float):
             return cls(parse_duration(str(value)))
         except UsageError as error:
             raise ValueError(str(error)) from None
+
+
+class Percentage(Fraction):
+    @classmethod
+    def parse(cls, value: Any) -> Fraction:
+        try:
+            percent = percent_argument(str(value))
+        except argparse.ArgumentTypeError as error:
+            raise ValueError(str(error)) from None
+        if percent <= 1:
+            raise ValueError("it is a percentage, and must be over 1: write 99 for 99%")
+        return cls(percent)
 
 
 class RequestFields(dict[str, Any]):
@@ -245,6 +258,7 @@ class RunTable(PlanTable):
     ttft: Seconds | None = None
     tpot: Seconds | None = None
     preset: Preset | None = None
+    objective: Percentage | None = None
 
 
 class TargetTable(PlanTable):

@@ -1,5 +1,6 @@
 """What a saved call says about how it was made. Never a key, a header, a URL's query or a prompt."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -28,6 +29,13 @@ def describe(plan: Plan, target: Target, workload: Workload, load: Load) -> dict
         **dict(_flattened("extra", target.extra)),
     }
     return {**labels, **{PREFIX + key: value for key, value in settings.items() if value is not None}}
+
+
+def extra(target: Target) -> str:
+    """The extra fields for a reader, with the same ones left out as in the log."""
+    return ", ".join(
+        f"{path[1:]} = {json.dumps(value, ensure_ascii=False)}" for path, value in _flattened("", target.extra)
+    )
 
 
 def _of_workload(workload: Workload) -> dict[str, Any]:

@@ -1,19 +1,26 @@
 """What the user sees: the plan and the results on stdout, and each call with a progress bar on stderr."""
 
 import asyncio
+import itertools
+import math
 import textwrap
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+import plotille
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from ..._core import names
 from ..._export import rows
 from ..console import Console
-from . import chart, settings, summary
+from . import settings, summary
 from .caller import MeasuredCall
 
 _REFRESH = 0.25
+_CHART_COLUMNS, _CHART_ROWS = 60, 12
+_CHART_STEPS = 6  # plotille puts a tick on every tenth column.
+_MARKS = "o#+@%&="
 
 
 class Feed:
@@ -71,19 +78,70 @@ def _row(call: MeasuredCall) -> str:
 
 def show(outcome: summary.Outcome) -> None:
     console = Console(highlight=False)
-    width = min(console.width, 100)
     if not console.is_terminal:
         console.width = 1000
+
+    def paragraphs(sentences: Sequence[str]) -> None:
+        filled = (
+            textwrap.fill(rows.printable(each), console.width, subsequent_indent="  ", break_on_hyphens=False)
+            for each in sentences
+        )
+        if sentences:
+            console.out("", *filled, sep="\n")
+
     if outcome.warmup:
         console.out("", outcome.warmup.terminal(), sep="\n")
+        paragraphs(outcome.warmup_notes)
     for section in outcome.sections:
         console.print()
         console.print(Text(rows.printable(section.title), "bold"))
         for table in section.tables:
             console.out("", table.terminal(), sep="\n")
         if section.curves:
-            console.out("", *map(rows.printable, chart.draw(section.curves, min(width, 80))), sep="\n")
-        if notes := [*(verdict.sentence for verdict in section.verdicts), *section.notes]:
-            console.print()
-        for note in map(rows.printable, notes):
-            console.out(textwrap.fill(note, console.width, subsequent_indent="  ", break_on_hyphens=False))
+            console.out("", chart(section.curves, joined=not console.options.ascii_only), sep="\n")
+        paragraphs([*section.plot_notes, *section.notes])
+        if section.ranking:
+            console.out("", section.ranking.terminal(), sep="\n")
+        paragraphs([verdict.sentence for verdict in section.verdicts])
+
+
+def chart(curves: Mapping[str, Sequence[summary.Point]], *, joined: bool) -> str:
+    """Per-user speed against system speed. The lines that join the points are Braille dots, and the rest is ASCII."""
+    marks = dict(zip(curves, itertools.cycle(_MARKS)))
+    points = [(point, marks[name]) for name, curve in curves.items() for point in curve]
+    # The margin keeps the last point and its label inside.
+    right, top = (
+        _axis_end(1.15 * max(speeds)) for speeds in zip(*((p.system, p.per_user) for p, _ in points), strict=True)
+    )
+    figure = plotille.Figure()
+    figure.width, figure.height, figure.with_colors, figure.origin = _CHART_COLUMNS, _CHART_ROWS, False, False
+    figure.x_label, figure.y_label = "system tok/s", "per-user tok/s"
+    figure.set_x_limits(0, right)
+    figure.set_y_limits(0, top)
+    figure.register_label_formatter(float, lambda value, chars, delta, left: f"{value:{'<' if left else '>'}{chars},g}")
+    for curve in curves.values() if joined else ():
+        served = [point for point in curve if not point.all_failed]
+        figure.plot([point.system for point in served], [point.per_user for point in served])
+    # The star is drawn last, so that nothing covers it.
+    for point, mark in sorted(points, key=lambda pair: pair[0].best):
+        label = f" {point.load.split()[0]} "
+        crowded = any(
+            abs(other.per_user - point.per_user) < top / _CHART_ROWS
+            and abs(other.system - point.system) < right / _CHART_COLUMNS * (len(label) + 1)
+            for other, _ in points
+            if other is not point
+        )
+        symbol = "*" if point.best else "x" if point.met is False or point.all_failed else mark
+        figure.text([point.system], [point.per_user], [symbol + label * (point.best or not crowded)])
+    key = [f"{mark} {rows.printable(name)}" for name, mark in marks.items()]
+    key += ["* highest load within the limits"] * any(point.best for point, _ in points)
+    key += ["x missed or failed"] * any(point.met is False or point.all_failed for point, _ in points)
+    lines = figure.show().replace("\N{BRAILLE PATTERN BLANK}", " ").splitlines()
+    return "\n".join([*map(str.rstrip, lines), "  " + "   ".join(key)])
+
+
+def _axis_end(largest: float) -> float:
+    """The least that holds `largest` and has round ticks."""
+    step = largest / _CHART_STEPS or 1
+    scale = 10.0 ** math.floor(math.log10(step))
+    return _CHART_STEPS * next(each * scale for each in (1, 2, 3, 4, 5, 6, 8, 10) if each * scale >= step)

@@ -1,5 +1,7 @@
 """Embeddings, reranking, speech and transcription."""
 
+import base64
+import struct
 import tracemalloc
 
 import pytest
@@ -36,6 +38,10 @@ CALLS = [
     ("embeddings", f"{VERTEX}/m-embedding:predict", {"instances": []}, {"predictions": [VECTOR]}, None),
     ("embeddings", "/ml/v1/text/embeddings", {"model_id": "m", "inputs": []}, {"input_token_count": 7, "a": VECTOR}, 7),
     ("embeddings", "/api/v2/cortex/inference:embed", {"model": "m", "text": ["Hi"]}, {"usage": {"total_tokens": 7}}, 7),
+    ("embeddings", "/model/m1x/invoke", {"inputText": "Hi"}, {"embedding": VECTOR, "inputTextTokenCount": 7}, 7),
+    ("embeddings", "/model/m2x/invoke", {"texts": ["Hi"], "input_type": "search_query"}, {"embeddings": []}, None),
+    ("embeddings", "/model/m3x/invoke", {"taskType": "SINGLE_EMBEDDING", "singleEmbeddingParams": {}}, {}, None),
+    ("rerank", "/model/m4x/invoke", QUERY, {"results": []}, None),
     ("rerank", "/v2/rerank", QUERY, {"results": [], "meta": {"billed_units": {"search_units": 1}}}, None),
     ("rerank", "/v1/rerank", QUERY, {"usage": {"total_tokens": 7}, "results": []}, 7),
     ("rerank", "/rerank", {"rerankingConfiguration": BEDROCK_RERANK}, {"results": []}, None),
@@ -64,10 +70,10 @@ def test_any_split_of_a_reply_of_any_length_gives_the_same(points, length):
 
 @pytest.mark.parametrize(("path", "content_type"), [("/v1/embeddings", JSON), ("/v1/audio/speech", "audio/mpeg")])
 def test_megabytes_are_not_held(path, content_type):
-    decoder, data = decoder_for(path, TEXT, content_type), b"0.123456," * 100_000
+    decoder, data = decoder_for(path, TEXT, content_type), b"0.123456," * 7000
     tracemalloc.start()
     try:
-        for _ in range(50):
+        for _ in range(200):
             decoder.feed(data)
         decoder.close()
         peak = tracemalloc.get_traced_memory()[1]
@@ -91,10 +97,68 @@ def test_an_app_that_leaves_half_way_has_cancelled():
     assert call["tokenpace.outcome"] == "cancelled"
 
 
-def test_speech_begins_with_its_first_sound_and_not_with_its_header():
-    reads = [(0.01, b"RIFF" + bytes(40)), (0.4, bytes(999)), (0.9, bytes(999))]
-    call = replay(reads, "/v1/audio/speech", TEXT, "audio/wav")
-    assert (call["tokenpace.outcome"], call["tokenpace.time_to_first_audio"]) == ("ok", 0.4)
+@pytest.mark.parametrize("path", ["/embed", "/embed_all", "/embed_sparse"])
+def test_text_embeddings_inference_names_no_model(path):
+    call = replay([(0.5, dumps([VECTOR]))], path, {"inputs": ["Hi"], "truncate": True}, JSON)
+    assert describe(path, {"inputs": "Hi"})[:2] == ("embeddings", "unknown")
+    assert (call["tokenpace.outcome"], call["tokenpace.operation.duration"]) == ("ok", 0.5)
+
+
+def wav(bytes_per_second=48_000, extra=b""):
+    format = struct.pack("<IHHIIHH", 16, 1, 1, bytes_per_second // 2, bytes_per_second, 2, 16)
+    return b"RIFF\xff\xff\xff\xffWAVEfmt " + format + extra + b"data\xff\xff\xff\xff"
+
+
+def ogg_page(sample, content):
+    return b"OggS\0\0" + struct.pack("<QIIIBB", sample, 1, 0, 0, 1, len(content)) + content
+
+
+ID3 = b"ID3\4\0\0\0\0\1\2" + bytes(130)
+MP3_FRAME = b"\xff\xf3\x84\xc4" + bytes(188)  # MPEG 2 at 64 kbit/s and 24 kHz
+FILES = {
+    "wav": (wav(), bytes(999)),
+    "wav with a tag": (wav(extra=b"LIST\5\0\0\0data.\0"), bytes(999)),
+    "mp3": (ID3, MP3_FRAME),
+    "mp3 with a table": (ID3 + MP3_FRAME[:13] + b"Info" + MP3_FRAME[17:], MP3_FRAME),
+    "opus": (ogg_page(0, b"OpusHead" + bytes(11)) + ogg_page(0, b"OpusTags" + bytes(40)), ogg_page(960, bytes(99))),
+    "flac": (b"fLaC\0\0\0\x22" + bytes(34) + b"\x81\0\x20\0" + bytes(8192), b"\xff\xf8" + bytes(99)),
+    "webm": (b"\x1a\x45\xdf\xa3" + bytes(30) + b"\x53\xab\x84\x1f\x43\xb6\x75", b"\x1f\x43\xb6\x75" + bytes(99)),
+    "mp4": (b"\0\0\0\x10ftypM4A \0\0\0\0" + b"\0\0\0\x0cmoovmdat", b"\0\0\0\x6bmdat" + bytes(99)),
+}
+
+
+def as_event(audio):
+    return sse({"type": "speech.audio.delta", "audio": base64.b64encode(audio).decode()})
+
+
+@pytest.mark.parametrize(("content_type", "encode"), [("audio/x", bytes), (SSE, as_event)], ids=["bare", "events"])
+@pytest.mark.parametrize("container", FILES)
+def test_speech_begins_with_its_first_sound_and_not_with_its_header(container, content_type, encode):
+    header, sound = FILES[container]
+    reads = [(0.01, header[:9]), (0.02, header[9:]), (0.4, sound), (0.9, sound)]
+    call = replay([(at, encode(data)) for at, data in reads], "/v1/audio/speech", TEXT, content_type)
+    assert call["tokenpace.time_to_first_audio"] == 0.4
+
+
+@pytest.mark.parametrize(
+    ("header", "asked", "content_type", "bytes_per_second"),
+    [
+        (wav(32_000), {"response_format": "wav"}, "audio/wav", 32_000),
+        (b"", {"response_format": "pcm"}, "application/octet-stream", 48_000),
+        (b"", {"response_format": "pcm", "sample_rate": 16_000}, "audio/pcm", 32_000),
+        (b"", {"response_format": "pcm"}, "audio/L16; rate=16000; channels=2", 64_000),
+        (b"", {"response_format": "mulaw", "sample_rate": 8000}, "audio/basic", 8000),
+        (b"", {"response_format": "pcm"}, "audio/mpeg", None),
+        (b"", {}, "audio/mpeg", None),
+    ],
+)
+def test_speech_of_a_known_encoding_has_a_speed_and_a_gap(header, asked, content_type, bytes_per_second):
+    """A tenth of a second of sound comes every fifth of a second."""
+    reads = [(0.01, header), *((0.6 + i / 5, bytes((bytes_per_second or 9990) // 10)) for i in range(6))]
+    call = replay(reads, "/v1/audio/speech", TEXT | asked, content_type)
+    half = pytest.approx(0.5) if bytes_per_second else None
+    assert (call.get("tokenpace.audio_speed"), call.get("tokenpace.audio_gap")) == (half, half)
+    assert call["tokenpace.longest_pause"] == pytest.approx(0.2)
 
 
 def test_speech_as_events_has_counts():

@@ -51,7 +51,6 @@ def test_a_known_path_with_another_body_is_no_call(format, body):
         ("/v1beta/models/m:countTokens", {"contents": []}),
         (f"{VERTEX}/publishers/anthropic/models/count-tokens:rawPredict", {"model": "m", **CHAT}),
         (f"{VERTEX}/endpoints/1:rawPredict", {"instances": [{}]}),
-        (f"/model/{QUOTED_ARN}%3Aprovisioned-model%2Fx/invoke", {"inputText": "Hi"}),
         ("/endpoints/classifier/invocations", {"inputs": "Hi"}),
         ("/endpoints/pictures/invocations", {"prompt": "A cat"}),
         ("/endpoints/m/async-invocations", CHAT),

@@ -1,5 +1,9 @@
 """Tokens and time cover the same stretch, and a failure looks like one. The model writes 100 tok/s throughout."""
 
+import base64
+import io
+import wave
+
 import pytest
 from support.decoding import CHAT_BODY, decode, replay
 from support.formats import FORMATS, aws, chunk, line, sse, typed
@@ -87,6 +91,36 @@ def test_a_late_usage_frame_is_not_generation():
 def test_an_app_that_switched_the_counts_off_is_not_told_that_the_provider_sent_none():
     call = call_of("openai-chat", [*words(0.2, 50), (0.7, DONE)], stream_options={"include_usage": False})
     assert call["withheld"] == "usage_not_asked"
+
+
+def wav_file(seconds):
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, 16_000, 0, "NONE", ""))
+        writer.writeframes(bytes(round(seconds * 32_000)))
+    return base64.b64encode(file.getvalue()).decode()
+
+
+@pytest.mark.parametrize(
+    ("transcript", "sound", "asked"),
+    [
+        (
+            chat(beside={"modality": "text"}, content="Hi"),
+            chat(beside={"modality": "audio"}, content=wav_file(0.2)),
+            {},
+        ),
+        (
+            chat(audio={"transcript": "Hi"}),
+            chat(audio={"data": "A" * 12_800}),
+            {"modalities": ["text", "audio"], "audio": {"format": "pcm16"}},
+        ),
+    ],
+    ids=["vLLM-Omni", "OpenAI"],
+)
+def test_a_chat_that_speaks_is_waited_for_until_its_sound(transcript, sound, asked):
+    timeline = [(0.2, transcript), *((1 + index / 10, sound) for index in range(6)), *ending(1.5, 50)]
+    call = call_of("openai-chat", timeline, **asked)
+    assert (call["time_to_first_token"], call["time_to_first_audio"], call["stream_wait"]) == (0.2, 1, 1)
+    assert (call["withheld"], call["audio_speed"], call["audio_gap"]) == ("audio", pytest.approx(2), 0)
 
 
 def test_a_first_frame_that_holds_most_of_the_reply():

@@ -19,6 +19,8 @@ class Request(NamedTuple):
     """Such a stream whose app has switched that option off."""
     shape: frozenset[str] = frozenset()
     """With `may_ask_usage`: the names of the body's top-level fields."""
+    wants_audio: bool = False
+    """It asks a chat model to speak, so the reply's text is a transcript."""
     audio_rate: int | None = None
     """Bytes a second, if it asks for audio in an encoding that has no header to say so."""
 

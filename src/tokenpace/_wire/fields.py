@@ -11,6 +11,10 @@ Json = Mapping[str, Any]
 OTHER = "_OTHER"
 UNKNOWN_MODEL = "unknown"
 
+PCM_RATE = 24_000
+"""Samples a second of bare PCM, where nothing says otherwise. OpenAI and Google both define it so."""
+PCM_WIDTH = 2
+
 _MAX_COUNT = 10**9
 _MAX_SECONDS = 10**6
 _MAX_NAME = 256

@@ -6,19 +6,26 @@ a reply or the other, so only its two ends are looked at.
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
-from tokenpace._core.reply import Content, Frame, Reply, Request
+from tokenpace._core.reply import Content, Frame, Request
+from tokenpace._wire.containers import AudioFile
 from tokenpace._wire.decoder import Decoder, JsonDecoder
-from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, name, parse, segment, text
+from tokenpace._wire.fields import PCM_RATE, PCM_WIDTH, UNKNOWN_MODEL, Json, count, mapping, name, parse, segment, text
 from tokenpace._wire.format import Format
 from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import media_type
 from tokenpace._wire.tally import Tally
 
 GOOGLE_METHODS = (":embedContent", ":batchEmbedContents", ":predict")
+TEI_PATHS = ("/embed", "/embed_all", "/embed_sparse")
 
 _END = 4096
-_WAV_HEADER = 44
+_AUDIO_FRAME = 2048  # Bytes: some 40 ms of PCM.
+_SAMPLE_WIDTHS = {"pcm": PCM_WIDTH, "l16": PCM_WIDTH, "mulaw": 1, "ulaw": 1, "alaw": 1, "pcmu": 1, "pcma": 1}
+"""Of the encodings with no header, by their names in a request or a content type."""
+_RATE = re.compile(r";\s*(?:sample_?)?rate=(\d{4,6})")
+_CHANNELS = re.compile(r";\s*channels=(\d)")
 _INPUTS = ("input", "inputs", "texts", "text", "prompt", "content", "images", "requests", "instances")
 _FORM_FIELD = re.compile(rb'name="(model|stream)"\r\n(?:[^\r\n]+\r\n)*\r\n([^\r\n]{1,256})\r\n')
 _COUNT = re.compile(rb'"(\w{1,32})"\s*:\s*(\d{1,9})(?:\.0)?\s*[,}]')
@@ -36,7 +43,8 @@ def embeddings(path: str, body: Json) -> Request | None:
     model = _model(path, body)
     if path.endswith(":predict") and "embedding" not in (model or ""):
         return None  # Vertex serves any kind of model there.
-    is_call = any(key in body for key in _INPUTS) and (model or "/v1/" in path or "content" in body)
+    is_tei = path.endswith(TEI_PATHS) and isinstance(body.get("inputs"), (str, list, tuple))  # It names no model.
+    is_call = is_tei or (any(key in body for key in _INPUTS) and (model or "/v1/" in path or "content" in body))
     return Request("embeddings", model or UNKNOWN_MODEL, False) if is_call else None
 
 
@@ -52,7 +60,25 @@ def rerank(path: str, body: Json) -> Request | None:
 
 def speech(path: str, body: Json) -> Request | None:
     stream = body.get("stream") is True or "stream_format" in body
-    return Request("speech", _model(path, body) or UNKNOWN_MODEL, stream) if "input" in body else None
+    rate = _bytes_per_second(text(body.get("response_format")), count(body.get("sample_rate")))
+    return Request("speech", _model(path, body) or UNKNOWN_MODEL, stream, audio_rate=rate) if "input" in body else None
+
+
+def _bytes_per_second(encoding: str, sample_rate: int | None) -> int | None:
+    """Of one channel. Only PCM has a usual rate."""
+    sample_rate = sample_rate or (PCM_RATE if encoding == "pcm" else None)
+    return sample_rate * _SAMPLE_WIDTHS[encoding] if sample_rate and encoding in _SAMPLE_WIDTHS else None
+
+
+def _audio_rate(request: Request, content_type: str) -> int | None:
+    """What the content type says counts for more than what was asked for."""
+    encoding = media_type(content_type).removeprefix("audio/")
+    if rate := _RATE.search(content_type):
+        channels = _CHANNELS.search(content_type)
+        return _bytes_per_second(encoding, int(rate[1]) * (int(channels[1]) if channels else 1))
+    if encoding in ("mpeg", "mp3", "ogg", "opus", "aac", "flac", "mp4", "webm"):
+        return None
+    return request.audio_rate or _bytes_per_second(encoding, None)
 
 
 def transcription(path: str, body: Json) -> Request:
@@ -81,25 +107,27 @@ def decoder(request: Request, content_type: str) -> Decoder:
     if kind == "text/event-stream":
         return JsonDecoder((_EVENTS,), request, content_type)
     if request.operation == "speech" and not kind.startswith("text/") and "json" not in kind:
-        return AudioDecoder()
+        return AudioDecoder(request, _audio_rate(request, content_type))
     return EndsDecoder(request)
 
 
 class AudioDecoder:
-    """Bare audio. Each read is a frame."""
+    """Bare audio. A long read is cut into frames, since it may hold what came over a long time."""
 
     routine: Routine | None = None
 
-    def __init__(self) -> None:
-        self.reply = Reply(streamed=True, ends_with_body=True)
-        self._offset = self._header = 0
+    def __init__(self, request: Request, bytes_per_second: int | None) -> None:
+        self._tally, self._file, self._bytes_per_second = Tally(request), AudioFile(), bytes_per_second
+        self._offset = 0
+        self.reply = self._tally.reply
+        self.reply.streamed = self.reply.ends_with_body = self.reply.spoken = True
 
     def feed(self, data: bytes) -> list[Frame]:
-        if not self._offset and data.startswith(b"RIFF"):
-            self._header = _WAV_HEADER  # A server can send that before it has made any sound.
         self._offset += len(data)
-        size = min(len(data), self._offset - self._header)
-        return [Frame(Content.AUDIO, size, self._offset)] if size > 0 else []
+        size = self._file.sound_in(data)
+        self._tally.sound(size, self._file.bytes_per_second or self._bytes_per_second)
+        edges = [*range(self._offset - size, self._offset, _AUDIO_FRAME), self._offset]
+        return [Frame(Content.AUDIO, end - start, end) for start, end in pairwise(edges)]
 
     def close(self) -> list[Frame]:
         return []

@@ -96,7 +96,7 @@ ROUTES = (
         "/ml/v1",
     ),
     Route(
-        ("/embeddings", "/embedding", "/embed", "/inference:embed", *operations.GOOGLE_METHODS),
+        ("/embeddings", "/embedding", "/inference:embed", *operations.TEI_PATHS, *operations.GOOGLE_METHODS),
         (operations.embeddings,),
     ),
     Route(("/rerank", "/reranking"), (operations.rerank,)),

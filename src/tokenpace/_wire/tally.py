@@ -6,15 +6,19 @@
 - Reasoning is hidden if it was sent as a summary, sent in a form that cannot be read, or billed and never sent.
 """
 
+import binascii
 import re
+from contextlib import suppress
 from typing import Any
 
 from tokenpace._core.reply import Content, Frame, Reply, Request
+from tokenpace._wire.containers import AudioFile
 from tokenpace._wire.fields import OTHER, Json, code, count, mapping, mappings, name, text
 from tokenpace._wire.reasoning import Place, ThinkTags, summarises
 
 _MAX_CHOICES = 128
 _MAX_TOOLS = 32
+_WAV_IN_BASE64 = "UklGR"
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.:/-]{0,127}", re.ASCII)
 _DEFAULT_TIERS = {"default", "auto", "standard", "standard_only", "on_demand", "unspecified"}
 _FAILED = re.compile(
@@ -47,6 +51,7 @@ class Tally:
         self._reasons: dict[int, str] = {}
         self._thought = False
         self._tags = ThinkTags()
+        self._file = AudioFile()
         self._model: object = None
         self._id: object = None
 
@@ -108,7 +113,16 @@ class Tally:
         self.reply.audio_due |= bool(text(content))
 
     def audio(self, base64: object, bytes_per_second: int | None = None) -> None:
-        self.sound(len(text(base64)) * 3 // 4, bytes_per_second)
+        """The next piece of one file, or a WAV file of its own. It is decoded only while a header may be in it."""
+        if not (encoded := text(base64)):
+            return
+        if encoded.startswith(_WAV_IN_BASE64):
+            self._file = AudioFile()
+        size = len(encoded) * 3 // 4
+        if not self._file.has_begun:
+            with suppress(ValueError):
+                size = self._file.sound_in(binascii.a2b_base64(encoded))
+        self.sound(size, self._file.bytes_per_second or bytes_per_second or self.request.audio_rate)
 
     def sound(self, size: int, bytes_per_second: int | None) -> None:
         """So many bytes of audio, without any header."""

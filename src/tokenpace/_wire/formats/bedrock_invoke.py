@@ -22,26 +22,43 @@ _VENDOR_KEYS = frozenset(
 # Image and video models come through the same path, some with a `prompt`.
 _OTHER_MODELS = re.compile(r"stability\.|titan-image|nova-(?:canvas|reel)|luma\.")
 _IMAGE_KEYS = ("taskType", "aspect_ratio", "output_format", "negative_prompt", "image")
+_EMBEDDING_KEYS = frozenset(
+    (
+        *("inputImage", "embeddingConfig"),  # Titan
+        *("texts", "input_type"),  # Cohere
+        "singleEmbeddingParams",  # Nova
+        "inputType",  # TwelveLabs
+    )
+)
 
 
 def describe(path: str, body: Json) -> Request | None:
     model, stream = bedrock_converse.model_in(path), path.endswith("-stream")
-    if "embed" in model or "rerank" in model:
-        return Request("embeddings" if "embed" in model else "rerank", model, False)
     if _OTHER_MODELS.search(model):
         return None
+    # The name of an inference profile or of provisioned throughput does not say what the model does.
+    if "rerank" in model or ("query" in body and "documents" in body):
+        return Request("rerank", model, False)
+    if "embed" in model or _is_embedding(body, model, stream):
+        return Request("embeddings", model, False)
     if is_list(body.get("messages")) or text(body.get("message")):
         operation = "chat"
-    elif _is_completion(body, model, stream):
+    elif _is_completion(body):
         operation = "text_completion"
     else:
         return None
     return Request(operation, model, stream, count(body.get("n"), body.get("num_generations")) or 1)
 
 
-def _is_completion(body: Json, model: str, stream: bool) -> bool:
-    if "inputText" in body:  # Titan's embeddings have only this key, and so may its text models.
-        return stream or "textGenerationConfig" in body or "titan-t" in model
+def _is_embedding(body: Json, model: str, stream: bool) -> bool:
+    if "inputText" in body:  # Titan's embeddings may have only this key, and so may its text models.
+        return not (stream or "textGenerationConfig" in body or "titan-t" in model)
+    return not _EMBEDDING_KEYS.isdisjoint(body)
+
+
+def _is_completion(body: Json) -> bool:
+    if "inputText" in body:
+        return True
     return ("prompt" in body or "inputPrompt" in body) and not any(key in body for key in _IMAGE_KEYS)
 
 

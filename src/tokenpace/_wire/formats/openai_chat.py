@@ -2,6 +2,8 @@
 
 from tokenpace._core.reply import Request
 from tokenpace._wire.fields import (
+    PCM_RATE,
+    PCM_WIDTH,
     UNKNOWN_MODEL,
     Json,
     count,
@@ -41,6 +43,9 @@ def describe(path: str, body: Json) -> Request | None:
     undecided = options is None or (isinstance(options, dict) and options.get("include_usage") is None)
     declines = stream and mapping(options).get("include_usage") is False
     request = Request(operation, model or UNKNOWN_MODEL, stream, choices, declines_usage=declines)
+    if is_list(modalities := body.get("modalities")) and "audio" in (modalities or ()):
+        is_pcm = mapping(body.get("audio")).get("format") == "pcm16"
+        request = request._replace(wants_audio=True, audio_rate=PCM_RATE * PCM_WIDTH if is_pcm else None)
     return request._replace(may_ask_usage=True, shape=frozenset(body)) if stream and undecided else request
 
 
@@ -53,7 +58,7 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
     tally.service_tier(payload.get("service_tier"))
     usage = payload.get("usage")
     for position, choice in enumerate(mappings(payload.get("choices"))):
-        _choice(tally, choice, position)
+        _choice(tally, choice, position, payload.get("modality"))
         usage = usage or choice.get("usage")  # Moonshot
     if groq := mapping(payload.get("x_groq")):
         usage = usage or groq.get("usage")
@@ -69,11 +74,11 @@ def frame(tally: Tally, event: str, payload: Json) -> None:
         _timings(tally, payload, mapping(usage))
 
 
-def _choice(tally: Tally, choice: Json, position: int) -> None:
+def _choice(tally: Tally, choice: Json, position: int, modality: object) -> None:
     # Perplexity sends the message so far beside each delta; Mistral on Bedrock streams messages and no deltas.
     if delta := mapping(choice["delta"] if "delta" in choice else choice.get("message")):
         _reasoning(tally, delta)
-        _answer(tally, delta)
+        _answer(tally, delta, modality)
         _tool_calls(tally, delta)
     else:
         tally.text(choice.get("text"))
@@ -95,12 +100,17 @@ def _reasoning(tally: Tally, delta: Json) -> None:
     tally.reasoning(thought)
 
 
-def _answer(tally: Tally, delta: Json) -> None:
+def _answer(tally: Tally, delta: Json, modality: object) -> None:
     content = delta.get("content")
     if mapping(mapping(delta.get("extra_content")).get("google")).get("thought") is True:
         tally.reasoning(content, summary=True)
         return
-    tally.text(content or delta.get("refusal"))
+    if modality == "audio":  # vLLM-Omni
+        tally.audio(content)
+    elif content and tally.request.wants_audio:
+        tally.transcript(content)
+    else:
+        tally.text(content or delta.get("refusal"))
     for part in mappings(content):  # Mistral, Databricks
         tally.reasoning(part.get("thinking"))
         for thought in mappings(part.get("thinking") or part.get("summary")):

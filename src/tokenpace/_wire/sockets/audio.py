@@ -5,10 +5,6 @@ import re
 from tokenpace._wire.fields import Json, count, parse
 from tokenpace._wire.tally import Tally
 
-PCM_RATE = 24_000
-"""Samples a second, where a protocol's messages do not say."""
-PCM_WIDTH = 2
-
 
 def parse_without_audio(message: str, opening: re.Pattern[str]) -> Json:
     """Parses a message, with each string whose opening quote ends a match replaced by the bytes that it encodes."""

@@ -14,9 +14,21 @@ from functools import cache
 
 from tokenpace._core.bounds import Bounds
 from tokenpace._core.reply import Request
-from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, mappings, name, parse, segment, text
+from tokenpace._wire.fields import (
+    PCM_RATE,
+    PCM_WIDTH,
+    UNKNOWN_MODEL,
+    Json,
+    count,
+    mapping,
+    mappings,
+    name,
+    parse,
+    segment,
+    text,
+)
 from tokenpace._wire.formats import gemini
-from tokenpace._wire.sockets.audio import PCM_RATE, PCM_WIDTH, count_audio, parse_without_audio
+from tokenpace._wire.sockets.audio import count_audio, parse_without_audio
 from tokenpace._wire.sockets.dialogue import Dialogue, Step, Trigger, Turn
 
 _IS_MEDIA = re.compile(r'\s*\{\s*"realtime_?[iI]nput":\s*\{\s*"(?:(audio|media_?[cC]hunks)|video)"')

@@ -9,8 +9,8 @@ import re
 
 from tokenpace._core.bounds import Bounds
 from tokenpace._core.reply import Request
-from tokenpace._wire.fields import UNKNOWN_MODEL, Json, count, mapping, name, parse, seconds, text
-from tokenpace._wire.sockets.audio import PCM_RATE, PCM_WIDTH, count_audio, parse_without_audio
+from tokenpace._wire.fields import PCM_RATE, PCM_WIDTH, UNKNOWN_MODEL, Json, count, mapping, name, parse, seconds, text
+from tokenpace._wire.sockets.audio import count_audio, parse_without_audio
 from tokenpace._wire.sockets.dialogue import Dialogue, Event, Step, Turn
 
 _AUDIO_DELTAS = ("response.output_audio.delta", "response.audio.delta")

@@ -260,6 +260,73 @@ def test_a_dropped_connection_ends_its_open_calls_as_errors(seen, client, drop, 
     assert [call.get("error.type") for call in seen.calls(3)] == [None, error, error]
 
 
+@pytest.mark.parametrize(
+    ("path", "operation", "model"),
+    [(REALTIME, "chat", "gpt-realtime"), (RESPONSES, "chat", "unknown"), (GEMINI, "generate_content", "unknown")],
+    ids=["realtime", "responses", "gemini"],
+)
+def test_a_refused_handshake_is_a_failed_call(seen, client, path, operation, model):
+    with (
+        serving(list, process_request=lambda socket, _: socket.respond(429, "later")) as address,
+        tokenpace.labels(team="voice"),
+    ):
+        for each in (path, "/chat", "/v1/realtime?project=shop"):
+            with pytest.raises(Exception, match="429"):
+                converse(client, f"ws://{address}{each}", [], 0)
+    call = seen.call()
+    assert (call["outcome"], call["error.type"], call["wait_outcome"]) == ("error", "429", "error")
+    assert (call["gen_ai.operation.name"], call["gen_ai.request.model"], call["team"]) == (operation, model, "voice")
+
+
+def test_a_server_that_takes_no_connection_is_a_failed_call(seen, client):
+    with sockets.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(OSError) as raised:
+            converse(client, f"ws://127.0.0.1:{deaf.getsockname()[1]}{REALTIME}", [], 0)
+    assert (seen.call()["error.type"], seen.call()["transport"]) == (raised.type.__name__, "websocket")
+
+
+@needs_counters
+@pytest.mark.clocked
+def test_a_reply_that_the_app_left_lying_is_no_long_wait(seen, client):
+    first, second, times = responses_reply(0.1, 1), responses_reply(0, 1, id="resp_2"), []
+
+    def handler(socket):
+        socket.recv()
+        times.extend(play(socket, first))
+        answering(second)(socket)
+
+    async def app(url):
+        async with client(url) as (send, receive):
+            await send(ASK)
+            await asyncio.sleep(0.6)
+            await send(ASK)
+            return [await receive() for _ in first + second]
+
+    with serving(handler) as address:
+        asyncio.run(app(f"ws://{address}{RESPONSES}"))
+    call = seen.calls(2)[0]
+    assert (call["stream_wait"] - call["overhead"], call["wait_outcome"]) == (as_promised(times[1]), "token")
+
+
+@needs_counters
+@pytest.mark.clocked
+@pytest.mark.parametrize("unread", [0, 1], ids=["the server fell silent", "the app stopped reading"])
+def test_the_last_silence_of_a_turn_is_a_pause_only_if_it_was_the_servers(seen, client, unread):
+    reply = responses_reply(0, 2, gap=0)[:-1]
+
+    async def app(url):
+        async with client(url) as (send, receive):
+            await send(ASK)
+            for _ in reply[unread:]:
+                await receive()
+            await asyncio.sleep(0.5)
+
+    with serving(answering(reply)) as address:
+        asyncio.run(app(f"ws://{address}{RESPONSES}"))
+    assert (seen.call()["longest_pause"] > 0.3) == (not unread)
+
+
 def test_an_app_that_closes_in_mid_reply_has_cancelled_it(seen, client):
     with serving(answering(responses_reply(0, 2, gap=0)[:-1])) as address:
         converse(client, f"ws://{address}{RESPONSES}", [ASK], 3)
@@ -402,6 +469,7 @@ def test_memory_stays_flat_over_a_long_connection(backend, path):
                 connection.recv()
         gc.collect()
         ours = [tracemalloc.Filter(True, f"*/tokenpace/{part}/*") for part in ("_clients", "_clock", "_core", "_wire")]
+        ours.append(tracemalloc.Filter(False, "*/recent.py"))  # It keeps the latest calls, up to a limit of its own.
         return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
 
     with serving(handler, compression=None) as address, on_threads.connect(f"ws://{address}{path}") as connection:

@@ -149,7 +149,7 @@ def replay(url, *parts, in_order=True):
     at = 0.0
 
     def apply(events):
-        for step, turn, frame in events:
+        for step, turn, frame, earlier, longest_gap in events:
             assert (step is Step.OPENED) != (turn in calls)
             call = calls.setdefault(turn, Call(turn.request, turn.start.latest))
             if step is Step.OPENED:
@@ -158,7 +158,10 @@ def replay(url, *parts, in_order=True):
             if step in (Step.OPENED, Step.DISPATCHED):
                 call.sent(turn.dispatch)
             elif step is Step.ARRIVED:
-                call.arrived(frame, exactly(at))
+                call.arrived(frame, earlier or exactly(at), longest_gap)
+                call.read(frame.content, earlier.latest if earlier else at)
+            elif step is Step.DISOWNED:
+                call.disowned(turn.reply)
             elif step is Step.ENDED:
                 end(turn)
             else:

@@ -1,14 +1,18 @@
 """Routine frames are counted in runs, and the result is that of parsing every one."""
 
 import json
+import os
+from pathlib import Path
 from random import Random
 from unittest import mock
 
 import pytest
+from support import sockets
 from support.decoding import cut, decode, decoder_for, every_frame_parsed
 from support.formats import FORMATS, aws, line, sse, typed
 
 from tokenpace._core.reply import Content
+from tokenpace._wire.sockets import realtime, responses
 from tokenpace._wire.tally import Tally
 
 WORDS = [
@@ -138,3 +142,52 @@ def test_a_keep_alive_ends_a_run_as_it_may_fill_a_pause(keep_alive):
     word = chat(content="word ")
     frames = decode([word * 5 + keep_alive + word * 5]).by_read[0]
     assert [(frame.content, frame.count) for frame in frames] == [(Content.TEXT, count) for count in (1, 1, 3, 1, 4)]
+
+
+# Over WebSockets
+
+SOCKETS = Path(os.environ.get("SOCKETS", Path(__file__).parents[3] / "shared" / "sockets"))
+DELTAS = {
+    sockets.RESPONSES: lambda word, n: sockets.event("response.output_text.delta", delta=word, sequence_number=n),
+    sockets.REALTIME: lambda word, n: sockets.event("response.output_text.delta", event_id=f"e{n}", delta=word),
+    sockets.GEMINI: lambda word, n: sockets.content(modelTurn={"parts": [{"text": word}]}),
+}
+
+
+def assert_same_calls(url, timeline):
+    with every_frame_parsed():
+        expected = sockets.replay(url, timeline, in_order=False)
+    assert sockets.replay(url, timeline, in_order=False) == expected
+
+
+@pytest.mark.parametrize("recording", sorted(SOCKETS.glob("*.jsonl")), ids=lambda path: path.stem)
+def test_a_recorded_conversation_gives_what_parsing_every_message_does(recording):
+    case, *messages = map(json.loads, recording.read_text().splitlines())
+    assert_same_calls(case["path"], [(index / 64, way, message) for index, (way, message) in enumerate(messages)])
+
+
+@pytest.mark.parametrize("url", DELTAS, ids=["responses", "realtime", "gemini"])
+def test_any_conversation_gives_what_parsing_every_message_does(url):
+    (asks, make), (theirs, ours) = sockets.EXAMPLES[url], sockets.MESSAGES[url][::-1]
+    for seed in range(40):
+        random, at = Random(seed), 0.0
+        first, *_, last = (message for _, message in make(0, 1))
+        timeline = sockets.sent(at, *asks) + sockets.got(at, first)
+        for number in range(80):
+            at += random.choice([1, 1, 1, 2, 40 if number % 9 == 0 else 1]) / 64
+            if (chance := random.random()) < 0.03:
+                timeline += random.choice(
+                    [sockets.sent(at, random.choice(ours)), sockets.got(at, random.choice(theirs))]
+                )
+            else:
+                timeline += sockets.got(at, DELTAS[url](random.choice(WORDS) if chance < 0.3 else "word ", number))
+        assert_same_calls(url, timeline + sockets.got(at, last) * random.randint(0, 1))
+
+
+@pytest.mark.parametrize(("url", "module"), [(sockets.RESPONSES, responses), (sockets.REALTIME, realtime)])
+def test_routine_messages_are_not_parsed(url, module):
+    asks, make = sockets.EXAMPLES[url]
+    words = [line for n in range(100) for line in sockets.got(1 + n / 64, DELTAS[url]("word ", n))]
+    with mock.patch.object(module, "parse", wraps=module.parse) as parse:
+        (call,) = sockets.replay(url, sockets.sent(0, *asks), sockets.came(make(0, 1)[:1]), words)
+    assert parse.call_count == 3 and call["longest_pause"] == 1 / 64

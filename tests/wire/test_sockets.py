@@ -249,6 +249,46 @@ def test_a_refused_request_is_an_error_and_starts_no_later_clock(asked, error):
     assert (column(calls, "error.type"), column(calls, TTFT)) == ([error["code"], None], [None, 0.3])
 
 
+@pytest.mark.parametrize("refused_at", [1.15, 1.42], ids=["at once", "after the first audio"])
+@pytest.mark.parametrize("event_id", [None, "mine"])
+def test_a_request_that_crosses_the_answer_to_speech_fails_by_itself(event_id, refused_at):
+    error = event("error", error={"code": "conversation_already_has_active_response", "event_id": event_id})
+    refused, spoken = replay(
+        REALTIME,
+        got(1, STOPPED),
+        sent(1.05, create(event_id=event_id)),
+        came(realtime_reply(1.3, 9)),
+        got(refused_at, error),
+    )
+    assert (refused["trigger"], refused["error.type"], refused["wait_outcome"]) == (
+        "request",
+        error["error"]["code"],
+        "error",
+    )
+    assert not {TTFT, "usage.output_tokens", "gen_ai.response.id"} & refused.keys()
+    assert (spoken["trigger"], spoken["outcome"], spoken["usage.output_tokens"]) == ("speech", "ok", 30)
+    assert (spoken[TTFT], spoken["stream_wait"], spoken["audio_speed"]) == pytest.approx((0.3, 0.35, 2))
+
+
+@pytest.mark.parametrize(
+    ("reason", "heard", "outcome"),
+    [
+        ("turn_detected", [], "interrupted"),
+        ("client_cancelled", got(0.2, STARTED), "interrupted"),
+        ("client_cancelled", [], "cancelled"),
+    ],
+)
+def test_a_turn_is_interrupted_only_if_the_server_heard_the_user(reason, heard, outcome):
+    reply = realtime_reply(0.3, 0, status="cancelled", status_details={"reason": reason})
+    (call,) = replay(REALTIME, sent(0, create()), heard, came(reply))
+    assert (call["outcome"], call["wait_outcome"]) == ("cancelled", outcome)
+
+
+def test_on_a_sideband_the_transcript_is_all_that_can_be_waited_for():
+    (call,) = replay("/v1/realtime?call_id=rtc_1", sent(0, create()), came(realtime_reply(0.3, 0)[:-1]))
+    assert (call["stream_wait"], call["wait_outcome"]) == (0.3, "token")
+
+
 @pytest.mark.parametrize("named", [None, "another"])
 def test_an_error_about_another_event_leaves_the_request_alone(named):
     error = event("error", error={"code": "response_cancel_not_active", "event_id": named})

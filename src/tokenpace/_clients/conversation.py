@@ -18,8 +18,10 @@ from .._clock import now
 from .._clock.departure import ONE_FLIGHT, left_between
 from .._clock.watch import Watch
 from .._core import names
-from .._core.bounds import TOLERANCE, Bounds
+from .._core.bounds import TOLERANCE, Bounds, exactly
 from .._core.call import Call
+from .._core.figures import Attributes
+from .._core.reply import Request
 from .._guard import guarded, warn_once
 from .._open_call import OpenCall
 from .._wire import providers
@@ -41,7 +43,7 @@ class Conversation:
     def __init__(self, runtime: "_runtime.Runtime", dialogue: AnyDialogue, host: str, port: int) -> None:
         self._runtime, self._dialogue = runtime, dialogue
         self._ends = MessageEnds()
-        self._host, self._port = host.lower().rstrip("."), port
+        self._host, self._port = host, port
         self._lock = threading.RLock()  # A synchronous app may send, receive and close on different threads.
         self._calls: dict[Turn, _Measured] = {}
         self._unread: deque[Bounds] = deque()
@@ -101,7 +103,8 @@ class Conversation:
             with self._lock:
                 arrival = self._unread.popleft()
                 self._caught_up = at
-                self._apply(self._dialogue.received(_text(message), arrival), at, arrival)
+                if events := self._dialogue.received(_text(message), arrival):
+                    self._apply(events, at, arrival)
                 if self._is_lost and not self._unread:
                     self._end(at, failed=True)
 
@@ -161,15 +164,17 @@ class Conversation:
             watch.close()
 
     def _apply(self, events: list[Event], at: float, arrival: Bounds | None = None) -> None:
-        for step, turn, frame in events:
+        for step, turn, frame, earlier, longest_gap in events:
             if step is Step.OPENED:
                 self._open(turn, at)
             elif measured := self._calls.get(turn):
                 call = self._call(turn, measured)
-                if step is Step.ARRIVED and arrival:
-                    call.arrived(frame, arrival)
-                    call.read(frame.content, at)
+                if step is Step.ARRIVED and (came := earlier or arrival):
+                    call.arrived(frame, came, longest_gap)
+                    call.read(frame.content, earlier.latest if earlier else at)
                     measured.last_read = at
+                elif step is Step.DISOWNED:
+                    call.disowned(turn.reply)
                 elif step is Step.DISPATCHED:
                     call.sent(turn.dispatch)
                 else:
@@ -184,13 +189,7 @@ class Conversation:
         if len(self._calls) >= _MOST_OPEN:
             warn_once("websocket", f"a WebSocket has {_MOST_OPEN} unanswered requests, and is no longer measured.")
             self._end(at, failed=False)
-        known = {
-            names.PROVIDER: providers.provider(self._host, self._port, self._runtime.options.provider_names),
-            names.HOST: providers.address(self._host),
-            names.PORT: self._port,
-            names.TRANSPORT: "websocket",
-            **({names.TRIGGER: turn.trigger} if turn.trigger else {}),
-        }
+        known = _server(self._runtime, self._host, self._port) | ({names.TRIGGER: turn.trigger} if turn.trigger else {})
         if not self._is_over and (open_call := self._runtime.open_call(turn.request, turn.start.latest, known)):
             self._calls[turn] = _Measured(open_call, at)
             open_call.on_abandon = self.left
@@ -231,6 +230,29 @@ class Conversation:
         if self._unread:
             return self._unread[0].earliest
         return max(self._watch.last_waited(0), self._last_arrived) if self._watch else self._last_arrived
+
+
+def record_failure(
+    runtime: "_runtime.Runtime", request: Request, host: str, port: int, start: float, error: str | None
+) -> None:
+    """A connection that could not be opened is one call, or else an outage would leave no trace.
+
+    With no `error`, the app gave it up.
+    """
+    if open_call := runtime.open_call(request, start, _server(runtime, host, port)):
+        open_call.call.dispatched(start)
+        open_call.call.attempt_ended(exactly(at := now()), error=error)
+        open_call.finish(at)
+
+
+def _server(runtime: "_runtime.Runtime", host: str, port: int) -> Attributes:
+    host = host.lower().rstrip(".")
+    return {
+        names.PROVIDER: providers.provider(host, port, runtime.options.provider_names),
+        names.HOST: providers.address(host),
+        names.PORT: port,
+        names.TRANSPORT: "websocket",
+    }
 
 
 def _text(message: object) -> str:

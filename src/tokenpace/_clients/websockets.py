@@ -4,16 +4,19 @@ Only the opening of a client's connection is patched. If its path is a model's, 
 are wrapped. So any other WebSocket pays nothing for its messages, and a server's side is never touched.
 """
 
+import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import MethodType
 from typing import Any
+from urllib.parse import urlsplit
 
 from .. import _runtime
+from .._clock import now
 from .._guard import guarded
 from .._wire.sockets import routes
 from .._wire.sockets.framing import DATA_OPCODES
-from .conversation import Conversation
+from .conversation import Conversation, record_failure
 from .patch import Args, Keywords, Patch, argument
 
 Wrapped = Callable[..., Any]
@@ -23,6 +26,27 @@ def _conversation(host: str, port: int, path: str, query: str) -> Conversation |
     runtime = _runtime.current
     dialogue = runtime and routes.match(path, query)
     return Conversation(runtime, dialogue, host, port) if runtime and dialogue else None
+
+
+@guarded
+def _failed(url: Callable[[], object], start: float, error: BaseException) -> None:
+    """Opening a connection has raised `error`."""
+    try:
+        parts = urlsplit(str(url()))
+        port = parts.port or (443 if parts.scheme in ("wss", "https") else 80)
+    except (ValueError, TypeError, AssertionError):  # The address is at fault, which is what `error` says.
+        return
+    runtime, request = _runtime.current, routes.failed_request(parts.path, parts.query)
+    if runtime and request and parts.hostname:
+        record_failure(runtime, request, parts.hostname, port, start, _error_type(error))
+
+
+def _error_type(error: BaseException) -> str | None:
+    """The status of a refusal, as for an HTTP call. None if the app was cancelled or interrupted."""
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "status", None)
+    if isinstance(status, int) and status >= 400:
+        return str(status)
+    return type(error).__name__ if isinstance(error, Exception) else None
 
 
 def _override(connection: Any, conversation: Conversation, **methods: Wrapped) -> None:
@@ -48,6 +72,26 @@ def _async_send(method: str, first: str) -> Wrapped:
 
 
 # websockets. Both kinds of client hand their bytes to the same sans-I/O protocol object.
+
+
+async def _aconnect(wrapped: Wrapped, connector: Any, args: Args, kwargs: Keywords) -> Any:
+    start = now()
+    try:
+        return await wrapped(*args, **kwargs)
+    except BaseException as error:
+        _failed(lambda: connector.uri, start, error)
+        raise
+
+
+def _connect(wrapped: Wrapped, connector: Any, args: Args, kwargs: Keywords) -> Any:
+    """Wraps a function. Since version 17 that calls a method of `reconnect`, which is wrapped too and reports."""
+    start = now()
+    try:
+        return wrapped(*args, **kwargs)
+    except BaseException as error:
+        if connector or not hasattr(sys.modules["websockets.sync.client"], "reconnect"):
+            _failed(lambda: connector.uri if connector else argument(args, kwargs, 0, "uri"), start, error)
+        raise
 
 
 def _handshake(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> Any:
@@ -146,9 +190,18 @@ def _set_parser(wrapped: Wrapped, handler: Any, args: Args, kwargs: Keywords) ->
 
 
 async def _ws_connect(wrapped: Wrapped, session: Any, args: Args, kwargs: Keywords) -> Any:
-    connection = await wrapped(*args, **kwargs)
+    start = now()
+    try:
+        connection = await wrapped(*args, **kwargs)
+    except BaseException as error:
+        _failed(lambda: _aiohttp_url(session, argument(args, kwargs, 0, "url"), kwargs.get("params")), start, error)
+        raise
     _tap_aiohttp(connection)
     return connection
+
+
+def _aiohttp_url(session: Any, url: object, parameters: object) -> object:
+    return session._build_url(url).update_query(parameters or {})
 
 
 @guarded
@@ -209,8 +262,16 @@ async def _aiohttp_receive(connection: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 PATCHES = {
-    "websockets.asyncio.client": (Patch("ClientConnection", "handshake", _handshake),),
-    "websockets.sync.client": (Patch("ClientConnection", "handshake", _handshake),),
+    "websockets.asyncio.client": (
+        Patch("ClientConnection", "handshake", _handshake),
+        Patch("connect", "connect", _aconnect, optional=True),
+        Patch("connect", "__await_impl__", _aconnect, optional=True),  # Its name before version 17.
+    ),
+    "websockets.sync.client": (
+        Patch("ClientConnection", "handshake", _handshake),
+        Patch("", "connect", _connect),
+        Patch("reconnect", "connect", _connect, optional=True),
+    ),
     "aiohttp.client": (Patch("ClientSession", "_ws_connect", _ws_connect),),
     "aiohttp.client_proto": (Patch("ResponseHandler", "set_parser", _set_parser, ("_tail", "_payload_parser")),),
 }

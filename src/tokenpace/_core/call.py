@@ -4,7 +4,7 @@
     WAITING      dispatched         IN_FLIGHT    An attempt begins.
     IN_FLIGHT    sent, responded,   IN_FLIGHT    Each tells more about that attempt.
                  arrived, read,
-                 moved_on
+                 moved_on, disowned
     IN_FLIGHT    attempt_ended      WAITING
     either       ended              OVER         Gives the record.
 
@@ -99,6 +99,11 @@ class Call:
         """The caller goes on filling `reply` in."""
         if attempt := self._in_flight():
             attempt.reply, attempt.request_id = reply, request_id
+
+    def disowned(self, reply: Reply) -> None:
+        """What has come so far proved to answer something else. `reply` takes its place."""
+        if attempt := self._in_flight():
+            self.attempts[-1] = CallAttempt(attempt.dispatch, attempt.start_known, reply=reply)
 
     def arrived(self, frame: Frame, arrival: Bounds, longest_gap: float = math.inf) -> None:
         """A frame reached this machine. Frames are reported in order, but may be reported long after.

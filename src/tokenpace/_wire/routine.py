@@ -55,7 +55,7 @@ _LONGEST_TRAILER = 4  # Bytes after a message's last brace: two line ends, or a 
 
 class Routine:
     def __init__(self, tally: Tally, frame: Frame, name: str, payload: bytes) -> None:
-        self._tally, self._content, self._name = tally, frame.content, name
+        self.content, self._tally, self._name = frame.content, tally, name
         self._slots: list[tuple[bytes, Callable[[bytes, int], re.Match[bytes] | None]]] = []
         """The bytes before each, and how to match what it holds."""
         self._has_counts = False
@@ -87,6 +87,11 @@ class Routine:
             and read.find(b"<", start, end) < 0
         )
 
+    def size(self, message: str) -> int:
+        """Of the text of a WebSocket's message, or 0 if that has to be parsed."""
+        sizes = [] if self._has_counts else self._sizes([("", message.encode(errors="replace"), 0)], 0)
+        return sizes[0] if sizes else 0
+
     def count(self, messages: Sequence[Message], start: int) -> list[Frame]:
         """Counts the routine messages from `start` on. The first is a frame of its own, so both ends get dated."""
         sizes = self._sizes(messages, start)
@@ -96,8 +101,8 @@ class Routine:
             return []
         self._tally.unparsed += len(sizes)
         ends = [end for _, _, end in messages[start : start + len(sizes)]]
-        first = Frame(self._content, sizes[0], ends[0])
-        return [first, Frame.run(self._content, sizes[1:], ends[1:])] if len(sizes) > 1 else [first]
+        first = Frame(self.content, sizes[0], ends[0])
+        return [first, Frame.run(self.content, sizes[1:], ends[1:])] if len(sizes) > 1 else [first]
 
     def _sizes(self, messages: Sequence[Message], start: int) -> list[int]:
         """The length of the text of each message, up to the first that is not routine. This loop is the hot path."""

@@ -3,12 +3,15 @@
 Nothing in `response.created` says what caused it, so that is the subtle part. It goes to the oldest request that it
 fits, else to the end of the user's speech, else to nothing. One response at a time writes to the conversation.
 Others, "out of band", run beside it.
+
+A request can cross the server's own answer to speech, and then looks like its cause. The server's refusal of the
+request shows the mistake, so such a turn keeps its first frames, to hand them over.
 """
 
 import re
 
 from tokenpace._core.bounds import Bounds
-from tokenpace._core.reply import Request
+from tokenpace._core.reply import Frame, Request
 from tokenpace._wire.fields import PCM_RATE, PCM_WIDTH, UNKNOWN_MODEL, Json, count, mapping, name, parse, seconds, text
 from tokenpace._wire.sockets.audio import count_audio, parse_without_audio
 from tokenpace._wire.sockets.dialogue import Dialogue, Event, Step, Turn
@@ -19,6 +22,8 @@ _TRANSCRIPT_DELTAS = ("response.output_audio_transcript.delta", "response.audio_
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.mcp_call_arguments.delta")
 _IS_AUDIO = re.compile(r'"type":\s*"response\.(?:output_)?audio\.delta"')
 _DELTA = re.compile(r'"delta":\s*"')
+_BUSY = "conversation_already_has_active_response"
+_MOST_KEPT = 64  # Frames. A refusal follows within a round trip.
 
 _BYTES_PER_SECOND = {
     "audio/pcmu": 8_000,
@@ -39,6 +44,9 @@ class RealtimeTurn(Turn):
     suspected_error: Json | None = None
     """Came while the request was unanswered, and did not say which of the client's events it was about."""
     bytes_per_second: int | None = None
+    crossed_speech: Bounds | None = None
+    """The end of the speech that its response may really answer."""
+    kept: tuple[tuple[Frame, Bounds], ...] = ()
 
 
 class Realtime(Dialogue[RealtimeTurn]):
@@ -112,10 +120,9 @@ class Realtime(Dialogue[RealtimeTurn]):
 
     def _error(self, error: Json) -> None:
         named = text(error.get("event_id"))
-        refuses_request = error.get("code") == "conversation_already_has_active_response" or text(
-            error.get("param")
-        ).startswith("response.")
-        for turn in self._unanswered:
+        refuses_request = error.get("code") == _BUSY or text(error.get("param")).startswith("response.")
+        crossed = [turn for turn in self._running.values() if turn.crossed_speech]
+        for turn in (*self._unanswered, *crossed):
             if named and named == turn.event_id:
                 return self._refuse(turn, error)
             # A server may name an id of its own making for an event that had none.
@@ -132,9 +139,35 @@ class Realtime(Dialogue[RealtimeTurn]):
                 self._refuse(turn, turn.suspected_error)
 
     def _refuse(self, turn: RealtimeTurn, error: Json) -> None:
-        self._unanswered.remove(turn)
+        if turn.crossed_speech:
+            self._hand_over(turn, turn.crossed_speech)
+        else:
+            self._unanswered.remove(turn)
         turn.tally.fail(error)
         self._end(turn)
+
+    def _hand_over(self, request: RealtimeTurn, speech_end: Bounds) -> None:
+        """The response that was taken for the request's is the answer to speech."""
+        turn = RealtimeTurn(self._describe(), speech_end, "speech")
+        turn.tally, turn.reply, turn.bytes_per_second = request.tally, request.reply, request.bytes_per_second
+        self._running = {key: turn if each is request else each for key, each in self._running.items()}
+        self._open(turn)
+        if self._last_end:
+            self._waited(turn, self._last_end)
+        for frame, arrival in request.kept:
+            self._tell(Event(Step.ARRIVED, turn, frame, arrival))
+        request.begin_reply()
+        self._tell(Event(Step.DISOWNED, request))
+
+    def _frame_arrived(self, turn: RealtimeTurn, arrival: Bounds) -> None:
+        frame = self._arrived(turn)
+        if turn.crossed_speech and len(turn.kept) < _MOST_KEPT:
+            turn.kept += ((frame, arrival),)
+        else:
+            turn.crossed_speech, turn.kept = None, ()
+
+    def _may_count(self, turn: Turn) -> bool:
+        return super()._may_count(turn) and not any(each.crossed_speech for each in self._running.values())
 
     def _created(self, response: Json, arrival: Bounds) -> None:
         if (key := text(response.get("id"))) in self._running:
@@ -142,6 +175,7 @@ class Realtime(Dialogue[RealtimeTurn]):
         turn = next((each for each in self._unanswered if _fits(each, response)), None)
         if turn:
             self._unanswered.remove(turn)
+            turn.crossed_speech = None if turn.out_of_band else self._speech_end
         else:
             turn = RealtimeTurn(self._describe(), self._speech_end or arrival, "speech" if self._speech_end else None)
             turn.bytes_per_second = self._bytes_per_second
@@ -153,7 +187,7 @@ class Realtime(Dialogue[RealtimeTurn]):
         self._running[key] = turn
         turn.bytes_per_second = _bytes_per_second(response, turn.bytes_per_second)
         turn.tally.identify(self._session_model, key)
-        self._arrived(turn)
+        self._frame_arrived(turn, arrival)
 
     def _progress(self, kind: str, event: Json, arrival: Bounds) -> None:
         key = text(event.get("response_id") or mapping(event.get("response")).get("id"))
@@ -178,7 +212,7 @@ class Realtime(Dialogue[RealtimeTurn]):
             tally.server_work()
         elif kind == "response.done":
             _done(turn, event, user_spoke=self._speech_start > turn.start.latest)
-        self._arrived(turn)
+        self._frame_arrived(turn, arrival)
         if kind == "response.done":
             self._end(self._running.pop(key))
             if not turn.out_of_band:

@@ -2,7 +2,8 @@
 
 from urllib.parse import parse_qs
 
-from tokenpace._wire.fields import name
+from tokenpace._core.reply import Request
+from tokenpace._wire.fields import UNKNOWN_MODEL, name
 from tokenpace._wire.sockets.dialogue import AnyDialogue
 from tokenpace._wire.sockets.gemini_live import GeminiLive
 from tokenpace._wire.sockets.realtime import Realtime
@@ -13,6 +14,7 @@ _GEMINI_LIVE = (
     "GenerativeService.BidiGenerateContentConstrained",
     "LlmBidiService/BidiGenerateContent",
 )
+_REALTIME_KEYS = frozenset(("model", "deployment", "call_id", "api-version"))
 
 
 def match(path: str, query: str) -> AnyDialogue | None:
@@ -22,7 +24,19 @@ def match(path: str, query: str) -> AnyDialogue | None:
         return Responses()
     if path.endswith("/realtime"):
         fields = parse_qs(query)
-        return Realtime(
-            name((fields.get("model") or fields.get("deployment") or [""])[0]), is_sideband="call_id" in fields
-        )
+        return Realtime(_model(fields), is_sideband="call_id" in fields)
     return GeminiLive() if path.endswith(_GEMINI_LIVE) else None
+
+
+def failed_request(path: str, query: str) -> Request | None:
+    """The call that a connection stands for if it could not be opened, when there are no messages to go by."""
+    dialogue, fields = match(path, query), parse_qs(query)
+    # Other services have a /realtime too, and parameters of their own.
+    if not dialogue or (isinstance(dialogue, Realtime) and fields and _REALTIME_KEYS.isdisjoint(fields)):
+        return None
+    operation = "generate_content" if isinstance(dialogue, GeminiLive) else "chat"
+    return Request(operation, _model(fields) or UNKNOWN_MODEL, stream=True)
+
+
+def _model(fields: dict[str, list[str]]) -> str | None:
+    return name((fields.get("model") or fields.get("deployment") or [""])[0])

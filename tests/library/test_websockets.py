@@ -452,8 +452,9 @@ def test_an_idle_responses_connection_is_not_swept(seen):
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="each function gets a cache on its 1,024th run")
 @pytest.mark.parametrize("path", EXAMPLES, ids=["responses", "realtime", "gemini"])
-def test_memory_stays_flat_over_a_long_connection(backend, path):
+def test_memory_stays_flat_over_a_long_connection(backend, monkeypatch, path):
     """Turns, and between them messages that belong to none."""
+    monkeypatch.setattr("tokenpace._core.recent.MOST_KEPT", 5)
     tokenpace.instrument(tracer_provider=TracerProvider(shutdown_on_exit=False), meter_provider=backend.meter_provider)
     asks, make = EXAMPLES[path]
     reply = make(0, 5, gap=0) + [(0, event("rate_limits.updated"))] * 5
@@ -469,7 +470,6 @@ def test_memory_stays_flat_over_a_long_connection(backend, path):
                 connection.recv()
         gc.collect()
         ours = [tracemalloc.Filter(True, f"*/tokenpace/{part}/*") for part in ("_clients", "_clock", "_core", "_wire")]
-        ours.append(tracemalloc.Filter(False, "*/recent.py"))  # It keeps the latest calls, up to a limit of its own.
         return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
 
     with serving(handler, compression=None) as address, on_threads.connect(f"ws://{address}{path}") as connection:

@@ -16,8 +16,7 @@ def test_the_last_releases_log_opens_on_its_calls_and_has_waterfalls_and_plots(s
         reader.card("Calls").get_by_role("link", name="thinker").last.click()
     assert reader.terms()["Output tokens"] == "1,000 (799 hidden reasoning + 201 answer)"
     reader.go(tab="calls", find="tiny")
-    with reader.redrawn():
-        reader.card("Calls").get_by_role("link", name="tiny").first.click()
+    reader.open("Calls", "tiny")
     assert reader.terms()["example.unknown_key"] == "kept"
     reader.go(tab="calls", find="429")
     assert reader.card("Calls").locator("td [title]", has_text="\N{EN DASH}").first.get_attribute("title") == (
@@ -34,8 +33,7 @@ def test_without_span_ids_a_sessions_calls_are_found_by_name_and_time(show, kind
     records = [inside, session(calls=1, duration=2.5), call("beside", duration=1.0), inside, inside]
     reader = show(kind, write(tmp_path / "old.jsonl", records))
     reader.go(tab="sessions")
-    with reader.redrawn():
-        reader.card("Sessions").get_by_role("link", name="agent").click()
+    reader.open("Sessions", "agent")
     assert [(row["Step"], row["At"]) for row in reader.table("Waterfall")] == [("gap", "0ms"), ("inside", "2.00s")]
 
 
@@ -52,8 +50,7 @@ def test_users_text_stays_text(show, kind, tmp_path):
         reader.go(tab=tab, by="__proto__")
         assert reader.page.locator("img, a[href=x]").count() == 0
     reader.go(tab="calls")
-    with reader.redrawn():
-        reader.card("Calls").get_by_role("link", name=text).first.click()
+    reader.open("Calls", text)
     assert reader.page.locator("img, a[href=x]").count() == 0
     assert reader.terms()["Outcome"] == f"error: {text}"
     for element in reader.page.locator("script[type='application/json']").all():

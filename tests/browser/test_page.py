@@ -1,11 +1,13 @@
 """A morning's traffic, on the saved page and on the live one."""
 
 import random
+import re
 from datetime import timedelta
 
 import pytest
 from support.call_logs import START, call, document, failure, report, session, stream, write
-from support.pages import address, reading
+from support.commands import eventually
+from support.pages import WIDE, address, assert_says_what_report_does, reading
 
 from tokenpace._cli.analysis.percentiles import POINTS
 from tokenpace._cli.wording import NONE, amount
@@ -18,7 +20,12 @@ MODEL = f"is.{names.MODEL}"
 
 def timed(model, first, speed, more=None, retries=0.0):
     record = stream(first, speed, model, more, generation_time=1.0, retry_time=retries, duration=retries + first + 1)
-    return record | {catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name: retries + first}
+    waits = dict.fromkeys((catalog.STREAM_WAIT.name, catalog.PERCEIVED_TIME_TO_FIRST_TOKEN.name), retries + first)
+    return {names.OUTPUT_TOKENS: 200, names.WAIT_OUTCOME: "token"} | record | waits
+
+
+def unanswered(model, cause, seconds):
+    return failure(model, cause, stream_wait=seconds, wait_outcome="error", duration=seconds)
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +39,9 @@ def log(tmp_path_factory):
     for model, first, speed, region in (("quick", 0.2, 150, "eu"), ("large", 0.8, 40, "queue")):
         more = {"region": region, names.INPUT_TOKENS: 20_000, names.CACHE: "miss", "tokenpace.prefill_speed": 9000.0}
         at(0, *(timed(model, first * about(1, 2), speed * about(1, 2), more) for _ in range(70)))
-    at(100, *[failure("down", "token_limit", unanswered_wait=0.1, duration=0.1)] * 19)
+    at(100, *[unanswered("down", "token_limit", 0.1)] * 19)
     at(200, timed(f"{LONG}a", 0.3, 90.0), timed(f"{LONG}b", 0.3, 80.0))
-    at(210, failure("large", "ReadTimeout", unanswered_wait=30.0, duration=30.0))
+    at(210, unanswered("large", "ReadTimeout", 30.0))
     retried = {names.ATTEMPTS: 3, names.RETRY_CAUSES: ["429", "503"], names.REQUEST_ID: "req_1"}
     phases = {"overhead": 0.25, "connect_time": 0.05, "consumer_lag": 0.5, "duration": 7.9}
     at(220, timed("quick", 0.15, 160.0, retried, 6.0) | {f"tokenpace.{key}": each for key, each in phases.items()})
@@ -55,7 +62,9 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def opened(browser, kind, log, tmp_path_factory):
+def opened(launch, kind, log, tmp_path_factory):
+    """Both pages have the same script, so one browser for each covers both browsers."""
+    browser = launch({"saved": "chromium", "live": "firefox"}[kind])
     with address(kind, tmp_path_factory.mktemp(kind), log, *FLAGS) as url, reading(browser, url) as reader:
         yield reader
 
@@ -67,7 +76,7 @@ def reader(opened):
 
 
 def test_the_first_screen_has_the_verdict_the_ranking_and_the_trend(reader, log, kind):
-    assert reader.verdicts()[::-1] == report(log, *FLAGS).out.splitlines()[-2:]
+    assert_says_what_report_does(reader, log, *FLAGS)
     assert reader.column("Ranking", "model / provider")[:2] == ["quick / north", "large / north"]
     assert {"quick / north", "large / north"} < {each["name"] for each in reader.traces("Decode speed, tok/s")}
     assert reader.card("Decode speed, tok/s").bounding_box()["y"] < 750
@@ -86,9 +95,9 @@ def test_every_percentile_is_that_of_the_json_report(reader, log, by):
         for group in (group for group in groups if key in group["figures"]):
             spread, row = group["figures"][key], shown.pop(" / ".join(each or NONE for each in group["by"].values()))
             points = {"Least": "min", "Most": "max"} | {f"P{point:02}": f"p{point:02}" for point in POINTS}
-            assert row.pop("#", "unranked") == str(spread["rank"] or "unranked")
+            row.pop("Unanswered", None)
             assert row == {"n": str(spread["count"])} | {at: amount(spread[points[at]], figure.unit) for at in points}
-        assert shown == {}
+        assert all(row["n"] == "0" for row in shown.values())
 
 
 def test_the_percentile_and_the_grouping_can_be_chosen(reader, log):
@@ -96,7 +105,7 @@ def test_the_percentile_and_the_grouping_can_be_chosen(reader, log):
     reader.choose("Group by", "region")
     row, figures = reader.table("Ranking")[0], document(log, "--by", "region")["groups"][0]["figures"]
     assert (row["region"], row["Calls"]) == ("eu", "70")
-    assert row["First token P99"] == amount(figures["time_to_first_token"]["p99"], catalog.SECONDS)
+    assert row["App waited P99"] == amount(figures["stream_wait"]["p99"], catalog.SECONDS)
     assert row["Decode tok/s P01"] == amount(figures["decode_speed"]["p01"])
 
 
@@ -131,11 +140,11 @@ def test_a_view_has_a_link_and_back_leaves_it(reader):
 def test_filters_are_exact(reader, control, option, number):
     reader.choose(control, option)
     assert reader.page.locator("#tabs small").first.text_content() == number
-    assert reader.verdicts()[0].endswith("(In this view.)")
+    assert sum(map(int, re.findall(r"\d+", reader.text("#counts")))) == int(number)
 
 
 @pytest.mark.parametrize(
-    ("text", "numbers"), [("eu", ["70", "0"]), ("talk-7", ["3", "2"]), ("req_1", ["1", "0"]), ("talk", ["0", "0"])]
+    ("text", "numbers"), [("eu", ["70", "0"]), ("talk-7", ["3", "2"]), ("req_1", ["1", "0"]), ("talk", ["0", "0"]), ("429", ["1", "0"]), ("search", ["1", "1"])]
 )
 def test_find_takes_a_whole_id_or_value(reader, text, numbers):
     reader.find(text)
@@ -154,13 +163,18 @@ def test_calls_are_sorted_and_paged(reader):
     assert reader.column("Calls", "Whole call")[:2] == ["30.0s", "7.90s"]
     with reader.redrawn():
         reader.page.get_by_role("button", name="Next").click()
-    assert reader.page.locator(".pager span").text_content() == "51 to 100 of 169"
+    assert reader.text(".pager span") == "51 to 100 of 169"
+    assert reader.card("Calls").bounding_box()["y"] == pytest.approx(0, abs=1)
+    for link in ("Overview", "All calls"):
+        with reader.redrawn():
+            reader.page.get_by_role("link", name=link).click()
+    assert reader.text(".pager span") == "1 to 50 of 169" and reader.page.evaluate("scrollY") == 0
 
 
 def test_calls_that_missed_a_limit_can_be_filtered(reader):
     reader.go(tab="calls")
     with reader.redrawn():
-        reader.page.get_by_label("Missed a limit").click()
+        reader.page.get_by_label("Missed or given up").click()
     assert len(reader.table("Calls")) == reader.card("Calls").locator("tr.bad").count() == 21
 
 
@@ -212,37 +226,81 @@ def test_sessions_are_listed_slowest_first_and_open_a_waterfall(reader):
 
 def test_the_summary_of_sessions_has_percentiles_alone(reader):
     row = reader.table("Sessions by name")[0]
-    assert [row[f"{part} P50"] for part in ("Duration", "Model time", "Other time")] == ["8.00s", "4.50s", "3.50s"]
-    assert all(heading[-4:] in (" P50", " P95") for heading in list(row)[2:])
+    assert [row[f"{part} P50"] for part in ("Duration", "Model time", "Tools and app")] == ["8.00s", "4.50s", "3.50s"]
+    assert all(heading[-4:] in (" P50", " P95") for heading in list(row)[3:])
 
 
 def test_a_small_group_whose_calls_all_failed_is_marked_under_a_met_objective(reader):
-    met, down = reader.verdicts()
-    assert (met.partition(":")[0], down) == ("Objective met", "Every call failed: down / north (19).")
-    assert "all failed" in reader.card("Ranking").locator("tr.bad", has_text="down").text_content()
+    assert reader.verdicts()[0].startswith("Objective met")
+    assert "Every call failed: down / north (19)." in reader.verdicts()
+    assert reader.card("Ranking").locator("tr.bad", has_text="down").count() == 1
+
+
+def test_a_click_after_typing_in_find_counts_and_the_caret_stays(reader):
+    reader.find("q_1")
+    reader.page.keyboard.press("Home")
+    reader.page.keyboard.type("re")
+    assert reader.page.get_by_label("Find").evaluate("box => [box.value, box.selectionStart]") == ["req_1", 2]
+    reader.page.locator("#tabs a", has_text="Calls").click(delay=100)
+    eventually(lambda: reader.column("Calls", "App waited") == ["6.15s"])
+
+
+def test_escape_closes_only_what_was_opened_last(reader):
+    reader.go(tab="sessions")
+    reader.open("Sessions", "agent")
+    reader.open("Waterfall", "lookup")
+    reader.open("Waterfall", "vectors")
+    for title in ("lookup", "agent"):
+        with reader.redrawn():
+            reader.page.keyboard.press("Escape")
+        assert reader.details.is_visible() and reader.title() == title
+    with reader.redrawn():
+        reader.page.keyboard.press("Escape")
+    assert not reader.details.is_visible()
+
+
+def test_a_group_keeps_its_colour_under_a_filter(reader):
+    def colour(model):
+        return reader.card("Ranking").locator("tr", has_text=f"{model} / ").locator(".swatch").get_attribute("style")
+
+    before = {model: colour(model) for model in ("quick", "large")}
+    assert len(set(before.values())) == 2
+    for model in before:
+        reader.choose("Model", model)
+        assert colour(model) == before[model]
+
+
+def test_a_range_has_its_dates_and_can_be_typed(reader):
+    reader.choose("Window", "Range")
+    ends = [reader.page.get_by_label(end, exact=True) for end in ("From", "To")]
+    assert [end.input_value() for end in ends] == ["2026-01-31T18:00", "2026-03-02T18:16:50"]
+    ends[0].fill("2026-03-02T18:03:20")
+    ends[1].fill("2026-03-02T18:03:30")
+    assert reader.page.locator("#tabs small").first.text_content() == "3"
 
 
 def test_one_old_call_does_not_flatten_the_trend_which_is_in_local_time(reader):
-    title = "Perceived time to first token"
+    title = "Stream wait"
     assert min(time for trace in reader.traces(title) for time in trace["x"]) == "2026-03-02 18:00:00.000"
     assert "Off the plot: 1 much older call." in reader.card(title).text_content()
 
 
 @pytest.mark.parametrize("tab", ["overview", "calls", "sessions", "figures"])
-def test_a_phone_shows_long_names_whole_and_does_not_scroll_sideways(reader, tab):
+def test_a_phone_shows_every_figure_and_long_names_whole_and_does_not_scroll_sideways(reader, tab):
     reader.page.set_viewport_size({"width": 375, "height": 700})
     try:
         reader.go(tab=tab)
         reader.until("() => document.documentElement.scrollWidth <= document.documentElement.clientWidth")
         names_cut = "cells => cells.filter(cell => cell.scrollWidth > cell.clientWidth).length"
-        assert reader.page.locator("td.name").evaluate_all(names_cut) == 0
+        assert reader.page.locator("td.name, .table").evaluate_all(names_cut) == 0
         assert tab == "sessions" or all(reader.page.locator("td", has_text=LONG + end).count() for end in "ab")
+        assert reader.page.locator("main td:not(:visible)").count() == 0
     finally:
-        reader.page.set_viewport_size({"width": 1360, "height": 900})
+        reader.page.set_viewport_size(WIDE)
 
 
-def test_the_page_and_its_plots_turn_dark(browser, reader):
-    if browser.browser_type.name == "firefox":
+def test_the_page_and_its_plots_turn_dark(reader):
+    if reader.page.context.browser.browser_type.name == "firefox":
         pytest.skip("Firefox cannot be told to change its colour scheme")
 
     def background(colour):

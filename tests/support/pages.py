@@ -64,9 +64,18 @@ class Reader:
             self.page.get_by_label(title, exact=True).select_option(label=option)
 
     def find(self, text):
+        self.page.get_by_label("Find").press_sequentially(text)
+
+    def open(self, card, name):
+        """Opens the details of the first call or session of that name in a card."""
         with self.redrawn():
-            self.page.get_by_label("Find").press_sequentially(text)
-            self.page.get_by_label("Find").press("Enter")
+            self.card(card).get_by_role("link", name=name, exact=True).first.click()
+
+    def text(self, selector):
+        return self.page.locator(selector).text_content()
+
+    def title(self):
+        return self.text("#details-title")
 
     def card(self, title):
         return self.page.locator(f'section[aria-label="{title}"]')
@@ -89,7 +98,8 @@ class Reader:
         return dict(zip(texts[::2], texts[1::2], strict=True))
 
     def verdicts(self):
-        return self.page.locator("#verdicts p").all_text_contents()
+        """The lines of the banners."""
+        return [line for banner in self.page.locator("#verdicts p").all_inner_texts() for line in banner.splitlines()]
 
     def traces(self, title):
         """What Plotly has drawn in that card."""
@@ -118,3 +128,8 @@ def reading(browser, url, **options):
         assert trouble == []
     finally:
         context.close()
+
+
+def assert_says_what_report_does(reader, log, *flags):
+    said, printed = reader.verdicts(), " ".join(report(log, *flags).out.split())
+    assert said and [line for line in said if line not in printed] == []

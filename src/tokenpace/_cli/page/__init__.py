@@ -1,6 +1,7 @@
-"""The page that finds the slow request: saved by `report --format html`, and served live by `watch`, `run` and `demo`.
+"""All HTML, CSS and script. `frame` is what the pages share, and `benchmark` is the page of `bench --html`.
 
-A saved page must filter with no server, so both kinds hold the calls themselves and the browser groups them. Python
-still decides everything about one call (`batch`): which of its values count, and which limits it kept. The browser only
-counts and takes percentiles (`stats.js`), and the tests hold its results to those of `report --format json`.
+The rest is the viewer, which finds the slow request: `saved` by `report --format html`, and served `live` by the commands
+that receive calls. A saved page must filter with no server, so both hold the calls themselves and the browser groups
+them. Python marks each call (`batch`) and writes the verdict (`viewer`). The script counts, takes percentiles and puts
+groups in order, and the tests hold its results to those of `report`.
 """

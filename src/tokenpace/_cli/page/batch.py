@@ -1,107 +1,147 @@
-"""Lines of a call log as columns for the browser. `store.js` reads them."""
+"""Rows of a call log as columns for the browser. `store.js` reads them."""
 
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core import catalog, names
+from ..._core.catalog import Figure
 from ..._export.rows import printable, why_no_speed
-from ..analysis import groups, log, objective
-from ..analysis.goal import Goal
-from ..analysis.lines import CALL_FIGURES, TIME, as_record
+from ..analysis import judge, summariser
+from ..analysis.columns import CALL_FIGURES, OLDER_NUMBERS, SESSION_FIGURES, column
+from ..analysis.objective import Limits, Mark, Objective
 from ..analysis.percentiles import Floats
-from ..analysis.summary import Summary
+from ..analysis.rows import Rows
 
-SIZE = 1000
-"""The most lines in a batch. The browser fetches a batch again each time that it grows."""
+REST_TIME = Figure(
+    "tokenpace.session.rest_time", catalog.SECONDS, "Time in tools and the app", "Other time minus retry time"
+)
+REST_TIME_SQL = "CASE WHEN session_other_time >= 0 THEN greatest(session_other_time - coalesce(session_retry_time, 0), 0) END"
+FAILING = summariser.slowest(catalog.DURATION)
+"""SQL for whether a row failed or went unanswered."""
 
 _OWN = "tokenpace.page."
-_UNUSED = frozenset((names.LOG_FORMAT, names.LOG_TIME, catalog.OPERATION_DURATION.name, *names.STANDARD_USAGE.values()))
-_PARSER = log.parser_for(())
+_OWN_NUMBERS = {
+    "line": "line",
+    "start": "start",
+    "end": "start + coalesce(duration, wait, 0)",
+    # Until anything showed: a token, a speech operation's first audio, or else the end. The first logs have no time for
+    # an unstreamed call that timed out, which is the slowest kind.
+    "waited": """coalesce(
+        wait, time_to_first_audio + coalesce(overhead, 0) + coalesce(retry_time, 0), duration,
+        CASE WHEN error_type ILIKE '%timeout%' THEN 'inf'::DOUBLE END
+    )""",
+}
+_FLAGS = {
+    "operation": "section = 'operation'",
+    "interrupted": "interrupted",
+    "unanswered": "unanswered",
+    "failing": FAILING,
+}
+_NOT_TEXTS = frozenset(
+    (
+        *(figure.name for figure in (*catalog.FIGURES.values(), *CALL_FIGURES)),
+        *(names.LOG_FORMAT, names.LOG_TIME, *OLDER_NUMBERS, *names.STANDARD_USAGE.values()),
+    )
+)
 
 
-class Batch(NamedTuple):
-    encoded: bytes
-    """JSON, all in ASCII."""
-    calls: int
-    sources: set[groups.Source]
+def encode(number: int, calls: Rows, sessions: Rows, lines: Mapping[int, str], objective: Objective | None) -> str:
+    """JSON, all in ASCII. `calls` include the other operations, and `lines` has the text of each row by its line."""
+    parts = [_part("call", calls, lines, objective), _part("session", sessions, lines, objective)]
+    return json.dumps({"number": number, "parts": [part for part in parts if part["size"]]}, separators=(",", ":"))
 
 
-def encode(number: int, lines: Sequence[str], goal: Goal | None) -> Batch:
-    builder = log.Builder(_PARSER)
-    places: defaultdict[log.Section, list[int]] = defaultdict(list)
-    for place, line in enumerate(lines):
-        try:
-            fields = _PARSER.parse(line)
-        except ValueError:
-            continue  # Anyone on this machine may send `watch` a span. `report` would skip this one too.
-        places[builder.add(line, fields, fields[TIME].timestamp())].append(place)
-    found = builder.finish(log.LeftOut())
+def _part(noun: str, rows: Rows, lines: Mapping[int, str], objective: Objective | None) -> dict[str, Any]:
+    figures = CALL_FIGURES if noun == "call" else SESSION_FIGURES
+    flags = _FLAGS | {
+        f"uncounted.{each.key}": f"{column(each.name)} IS NOT NULL AND NOT ({summariser.counts(each)})" for each in figures
+    }
+    numbers = rows.arrays(
+        {each.name: column(each.name) for each in figures}
+        | {REST_TIME.name: REST_TIME_SQL}
+        | {_OWN + key: sql for key, sql in _OWN_NUMBERS.items()}
+        | {_OWN + key: f"CASE WHEN {sql} THEN 1 END" for key, sql in flags.items()}
+    )
+    found = rows.select("line", "outcome", "section")
+    texts = _texts([lines[line] for line, _, _ in found])
+    texts[names.OUTCOME] = {row: outcome for row, (_, outcome, _) in enumerate(found)}
+    if objective and objective.on == noun:
+        judged = [row for row, (_, _, section) in enumerate(found) if section == noun]
+        for key, values in _marks(rows.where(f"section = '{noun}'"), objective).items():
+            texts[_OWN + key] = dict(zip(judged, values, strict=True))
+    return {"section": noun, "size": len(found), "columns": [*_coded(texts, len(found)), *_numbers(numbers)]}
 
-    parts = []
-    for section, members in places.items():
-        rows: log.Rows = getattr(found, section)
-        own = {"line": number * SIZE + np.array(members, float), "start": rows.time, **_judged(section, rows, goal)}
-        numbers = rows.numbers | {_OWN + key: column for key, column in own.items()}
-        columns = [*_texts([lines[place] for place in members], rows), *_numbers(numbers)]
-        parts.append({"section": section, "size": len(members), "columns": columns})
-    encoded = json.dumps({"number": number, "parts": parts}, separators=(",", ":")).encode()
-    return Batch(encoded, len(found.calls.time) + len(found.operations.time), groups.sources(found.calls))
+
+def _marks(rows: Rows, objective: Objective) -> dict[str, Sequence[str]]:
+    """Each row's `mark`, why it has it, and its mark under the limit on the wait alone."""
+    marks, parts = judge.marks(rows, objective), objective.parts()
+
+    @cache
+    def why(found: tuple[tuple[Mark, str | None], ...]) -> str:
+        mark, reason = found[-1]
+        if reason in (None, "late"):
+            alike = (part for part, each in zip(parts, found, strict=True) if part in Limits._fields and each == found[-1])
+            return f"{mark.value.capitalize()}: {'; '.join(str(parts[part]) for part in alike)}."
+        return f"{mark.value.capitalize()}: {judge.REASONS[reason]}."
+
+    every = list(zip(*marks.values(), strict=True))
+    columns = {"mark": [each[-1][0].value for each in every], "why_marked": list(map(why, every))}
+    return {**columns, **({"wait_mark": [mark.value for mark, _ in marks["ttft"]]} if "ttft" in marks else {})}
 
 
-def _judged(section: log.Section, rows: log.Rows, goal: Goal | None) -> dict[str, Floats]:
-    """Whether each row kept each limit, and a mark on each value that is in no percentile."""
-    columns = {}
-    if goal and section == f"{goal.on}s":
-        for part, verdicts in objective.verdicts(rows, goal).items():
-            columns[f"within.{part}"] = np.where(verdicts == objective.NOT_JUDGED, np.nan, verdicts == objective.MET)
-    if section != "sessions":
-        summary, everyone = Summary(rows, (), (), 1), np.arange(len(rows.time))
-        for figure in CALL_FIGURES:
-            marks = columns[f"uncounted.{figure.key}"] = np.where(np.isnan(rows.numbers[figure.name]), np.nan, 1)
-            marks[summary.counted(everyone, figure)] = np.nan
-        columns["cold"] = np.where(summary.cache_miss, 1, np.nan)
-    if section == "operations":
-        columns["operation"] = np.ones(len(rows.time))
+def _texts(lines: Sequence[str]) -> dict[str, dict[int, Any]]:
+    """Every attribute that is not a figure, known or not: its value in each row that has one."""
+    columns: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for row, line in enumerate(lines):
+        record = json.loads(line)
+        if record.get(names.WITHHELD) or record.get(names.OUTCOME) not in ("ok", None):
+            record[f"{_OWN}why_no_speed"] = why_no_speed({key: each for key, each in record.items() if each is not None})
+        for key in record.keys() - _NOT_TEXTS:
+            if (value := record[key]) is not None:
+                columns[key][row] = value if type(value) is str else _text(value)
     return columns
 
 
-def _numbers(columns: dict[str, Floats]) -> Iterator[dict[str, Any]]:
-    for key, column in columns.items():
-        if len(rows := np.flatnonzero(~np.isnan(column))):
-            yield {"key": key, **_rows(rows, len(column)), "numbers": _packed(column[rows], "<f8")}
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _texts(lines: Sequence[str], rows: log.Rows) -> Iterator[dict[str, Any]]:
-    """Every key that is not a number of the report, known or not, with each distinct value once."""
-    skipped = _UNUSED.union(rows.numbers)
-    columns: defaultdict[str, dict[int, Any]] = defaultdict(dict)
-    for row, line in enumerate(lines):
-        record = {key: value for key, value in as_record(line).items() if value is not None}
-        if names.OUTCOME in record and (names.WITHHELD in record or record[names.OUTCOME] != "ok"):
-            record[f"{_OWN}why"] = why_no_speed(record)
-        for key in record.keys() - skipped:
-            value = record[key]
-            columns[key][row] = json.dumps(value) if isinstance(value, list | dict) else value
-    for key, column in sorted(columns.items()):
-        distinct: dict[Any, int] = {}
-        codes = [distinct.setdefault(value, len(distinct)) for value in column.values()]
-        texts = [_shown(groups.text(value) or "") for value in distinct]
-        yield {"key": _shown(key), **_rows(list(column), len(lines)), "texts": texts, "codes": _packed(codes, "<u2")}
+def shown(text: str) -> str:
+    """As the script has a text. An accent can be stored in two ways, which would make two groups that look the same."""
+    return normalize("NFC", text if text.isprintable() else printable(text))
 
 
-def _shown(text: str) -> str:
-    return text if text.isprintable() else printable(text)
+def _coded(columns: Mapping[str, Mapping[int, str]], size: int) -> Iterator[dict[str, Any]]:
+    """With each distinct value once."""
+    for key, values in sorted(columns.items()):
+        distinct: dict[str, int] = {}
+        codes = [distinct.setdefault(value, len(distinct)) for value in values.values()]
+        yield {"key": shown(key), **_rows(list(values), size), "texts": list(map(shown, distinct)), "codes": _packed(codes, "<u4")}
+
+
+def _numbers(columns: Mapping[str, Floats]) -> Iterator[dict[str, Any]]:
+    for key, values in columns.items():
+        if len(rows := np.flatnonzero(~np.isnan(values))):
+            yield {"key": key, **_rows(rows, len(values)), "numbers": _packed(values[rows], "<f8")}
 
 
 def _rows(rows: ArrayLike, size: int) -> dict[str, str]:
-    """Which rows have a value, unless all do."""
-    return {} if np.size(rows) == size else {"rows": _packed(rows, "<u2")}
+    """Which rows have a value, unless all do: one bit for each."""
+    if np.size(rows) == size:
+        return {}
+    having = np.zeros(size, bool)
+    having[np.asarray(rows, int)] = True
+    return {"rows": _packed(np.packbits(having, bitorder="little"), "u1")}
 
 
 def _packed(values: ArrayLike, kind: str) -> str:

@@ -8,7 +8,9 @@ const LETTER = 6.5;
 const LINE = 14;
 const GAP = 9;
 // Where a label may stand, as steps across and up from its point.
-const SIDES = [1, 0, -1].flatMap((across) => [1, -1, 0].map((up) => [across, up])).filter(([across, up]) => across || up);
+const SIDES = [1, 0, -1]
+  .flatMap((across) => [1, -1, 0].map((up) => [across, up]))
+  .filter(([across, up]) => across || up);
 
 const label = (point) => (point.all_failed ? `${point.load}: every call failed` : point.load);
 

@@ -1,6 +1,7 @@
 // The selectors and the filters.
 import { h } from "tokenpace/dom.js";
-import { clock, point } from "tokenpace/format.js";
+import { localTime, point } from "tokenpace/format.js";
+import { chosenRange, extent } from "tokenpace/selection.js";
 import { MODEL, OUTCOME, PROVIDER, SESSION, settings } from "tokenpace/settings.js";
 import { naturally } from "tokenpace/stats.js";
 import { calls, sessions } from "tokenpace/store.js";
@@ -15,42 +16,64 @@ const FIELDS = new Map([
 ]);
 const MOST_OPTIONS = 200;
 const MOST_LABELS = 12;
-const FIRST_PAGE = { "calls.at": null, "sessions.at": null };
 
-function control(title, set, field) {
-  field.setAttribute("aria-label", title);
-  field.dataset.key = `control ${title}`;
-  return h("label", { class: set ? "control set" : "control" }, title, field);
+function control(title, set, tag, attributes, children) {
+  const field = h(tag, { "aria-label": title, ...attributes }, children);
+  return h("label", { class: set ? "control set" : "control", "data-key": title }, title, field);
 }
 
 /** `options` are pairs of a value and its text, and `changes` gives what choosing a value does to the view. */
 export function menu(title, options, value, changes, set = false) {
-  const items = options.map(([each, text]) => h("option", { selected: each === value && "" }, text));
-  const change = ({ target }) => go(changes(options[target.selectedIndex][0]));
-  return control(title, set, h("select", { change }, items));
+  const items = options.map(([each, text]) => h("option", { selected: each === value, "data-key": each }, text));
+  return control(
+    title,
+    set,
+    "select",
+    { onchange: ({ target }) => go(changes(options[target.selectedIndex][0])) },
+    items,
+  );
 }
 
+/** It applies as the reader types. Applied on leaving the box, it would move the page under the click that left it. */
 function box(title, name, placeholder) {
-  const apply = ({ target }) => go({ [name]: target.value.trim() || null, ...FIRST_PAGE });
-  const input = (event) => event.target.value || apply(event);
-  const field = h("input", { type: "search", placeholder, value: chosen(name), change: apply, input });
-  return control(title, chosen(name) !== null, field);
+  const set = chosen(name) !== null;
+  const oninput = ({ target }) => go({ [name]: target.value.trim() || null }, { replace: set });
+  return control(title, set, "input", { type: "search", placeholder, value: chosen(name), oninput });
+}
+
+function moment(title, name, seconds) {
+  const oninput = ({ target }) => target.value && go({ [name]: Date.parse(target.value) / 1000 }, { replace: true });
+  const value = Number.isFinite(seconds) ? localTime(seconds).replace(/\.\d+$/, "") : null;
+  return control(title, true, "input", { type: "datetime-local", step: 1, value, oninput });
+}
+
+function period() {
+  const [from, to] = chosenRange();
+  const ranged = Number.isFinite(from) || Number.isFinite(to);
+  const windows = Object.entries(WINDOWS).map(([seconds, text]) => [seconds, `Last ${text}`]);
+  const changes = (window) => {
+    if (window !== "range") return { window, from: null, to: null };
+    const [first, last] = extent() ?? [Date.now() / 1000 - 3600, Date.now() / 1000];
+    return { window: null, from: Math.floor(first), to: Math.ceil(last) };
+  };
+  const value = ranged ? "range" : chosen("window");
+  return [
+    menu("Window", [[null, "All"], ...windows, ["range", "Range"]], value, changes, value !== null),
+    ranged && [moment("From", "from", from), moment("To", "to", to)],
+  ];
 }
 
 const labels = () => [...new Set([...calls.labels(), ...sessions.labels()])].slice(0, MOST_LABELS);
 
 export function selectors() {
-  const windows = [[null, "All"], ...Object.entries(WINDOWS).map(([seconds, text]) => [seconds, `Last ${text}`])];
-  const range = [chosen("from"), chosen("to")].map(Number.parseFloat).filter((time) => Math.abs(time) < 1e12);
-  if (range.length) windows.push(["range", range.map(clock).join(" to ")]);
-  const window = range.length ? "range" : chosen("window");
-
-  const keys = [...Object.values(settings.dimensions), ...labels()].filter((key) => calls.has(key));
+  const keys = [...Object.values(settings.dimensions), ...labels()].filter(
+    (key) => calls.has(key) || sessions.has(key),
+  );
   const groupings = [...new Set([...keys, chosen("by") ?? MODEL])].map((key) => [key, dimension(key).name]);
   const usual = [null, settings.by.map(({ name }) => name).join(", ")];
   const points = settings.points.map((each) => [each, point(each)]);
   return [
-    menu("Window", windows, window, (to) => (to === "range" ? {} : { window: to, from: null, to: null }), window),
+    period(),
     menu("Percentile", points, percentile(), (p) => ({ p })),
     menu("Group by", [usual, ...groupings], chosen("by"), (by) => ({ by })),
   ];
@@ -59,17 +82,16 @@ export function selectors() {
 function filter(key) {
   const [title, name] = [FIELDS.get(key) ?? dimension(key).name, filterName(key)];
   const values = new Set([...calls.distinct(key), ...sessions.distinct(key)]);
-  if (chosen(name) !== null) values.add(chosen(name));
-  if (!values.size) return null;
   if (values.size > MOST_OPTIONS) return box(title, name, "exact value");
+  if (chosen(name) !== null) values.add(chosen(name));
   const options = [[null, "All"], ...[...values].sort(naturally).map((value) => [value, value || "(none)"])];
-  return menu(title, options, chosen(name), (value) => ({ [name]: value, ...FIRST_PAGE }), chosen(name) !== null);
+  return values.size > 0 && menu(title, options, chosen(name), (value) => ({ [name]: value }), chosen(name) !== null);
 }
 
 function missedOnly() {
-  const change = ({ target }) => go({ missed: target.checked ? 1 : null, ...FIRST_PAGE });
-  const set = chosen("missed") !== null;
-  return control("Missed a limit", set, h("input", { type: "checkbox", checked: set && "", change }));
+  const checked = chosen("missed") !== null;
+  const onchange = ({ target }) => go({ missed: target.checked ? 1 : null });
+  return control("Missed or given up", checked, "input", { type: "checkbox", checked, onchange });
 }
 
 export function filterControls() {
@@ -77,8 +99,8 @@ export function filterControls() {
   const cleared = link(Object.fromEntries(narrowing().map((name) => [name, null])));
   return [
     [...keys].map(filter),
-    settings.goal && missedOnly(),
+    settings.objective && missedOnly(),
     box("Find", "find", "an id or exact value"),
-    narrowing().length > 0 && h("a", { href: cleared, "data-key": "clear" }, "Clear"),
+    narrowing().length > 0 && h("a", { href: cleared }, "Clear"),
   ];
 }

@@ -14,6 +14,8 @@ from ..table import Table
 
 COLOURS = ("#2f7fd0", "#e69f00", "#009e73", "#cc79a7", "#8668dd", "#56b4e9", "#d55e00", "#858c97")
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
+TONES = {True: "good", False: "bad", None: "plain"}
+"""The class of a verdict that passed, that failed, or that could not be reached."""
 _MOST_ROWS = 200
 
 
@@ -33,8 +35,7 @@ def paragraph(sentence: str) -> str:
 
 def verdict(sentence: str, passed: bool | None) -> str:
     """A banner: green, red, or plain for None."""
-    kind = {True: "good", False: "bad", None: "plain"}[passed]
-    return f'<p class="verdict {kind}">{text(sentence)}</p>'
+    return f'<p class="verdict {TONES[passed]}">{text(sentence)}</p>'
 
 
 def section(shown: Table) -> str:

@@ -2,107 +2,99 @@
 
 import os
 from collections.abc import Sequence
-from heapq import nlargest
-from operator import attrgetter
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any
 
-from ..._core import catalog
 from ..._export.rows import printable
-from ..analysis import lines
+from ..analysis.dimensions import Key
 from ..analysis.findings import Findings
-from ..analysis.log import Section
-from ..report import data, tables
+from ..analysis.judge import Judgement
+from ..analysis.objective import Mark
+from ..analysis.rows import Rows
+from ..analysis.summariser import Spread, Summary
+from ..report import tables
 from . import batch, frame, viewer
 
 NEWEST = 100_000
 OLDER = 2_000
-"""Of the rest, this many with the longest waits, with the longest durations, and that failed."""
-
-_PERCEIVED, _UNANSWERED, _DURATION, _PROVIDER, _RETRIES = (
-    lines.CALL.start + lines.CALL_NUMBERS.index(figure.name)
-    for figure in (
-        catalog.PERCEIVED_TIME_TO_FIRST_TOKEN,
-        catalog.UNANSWERED_WAIT,
-        catalog.DURATION,
-        catalog.PROVIDER_DURATION,
-        catalog.RETRY_TIME,
-    )
-)
+"""Of the rest, this many with the longest waits, with the longest durations, and that failed or went unanswered."""
+_COUNTS = ("calls", "awaited", "unanswered", "failing", "cancelled", "errors", "withheld")
 
 
-class _Line(NamedTuple):
-    time: float
-    wait: float
-    duration: float
-    failed: bool
-    text: str
+def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) -> str:
+    log, objective = findings.log, findings.judgement and findings.judgement.objective
+    (calls, calls_from), (sessions, sessions_from) = _held(log.everything.where("section <> 'session'")), _held(log.sessions)
+    numbers = sorted(line for rows in (calls, sessions) for (line,) in rows.select("line"))
+    encoded = batch.encode(0, calls, sessions, dict(zip(numbers, log.lines(numbers), strict=True)), objective)
 
-
-class _Kept:
-    def __init__(self) -> None:
-        self.lines: list[_Line] = []
-        self.whole_from: float | None = None
-        """Where lines were dropped, the time from which none was."""
-
-    def thin(self) -> None:
-        # Logs are nearly in order of time, which makes this sort almost free.
-        self.lines.sort(key=attrgetter("time"))
-        if older := self.lines[:-NEWEST]:
-            slowest = (line for by in ("wait", "duration") for line in nlargest(OLDER, older, key=attrgetter(by)))
-            chosen = {id(line) for line in (*slowest, *[line for line in older if line.failed][-OLDER:])}
-            if len(chosen) < len(older):
-                self.whole_from = self.lines[-NEWEST].time
-                self.lines[:-NEWEST] = [line for line in older if id(line) in chosen]
-
-
-class Sample:
-    """Chooses the lines that the page holds, since no browser can hold a million: the newest, and the worst."""
-
-    def __init__(self) -> None:
-        self.calls, self.sessions = _Kept(), _Kept()
-
-    def offer(self, section: Section, text: str, fields: tuple[Any, ...]) -> None:
-        # `max` keeps its first argument against NaN. A log of the first release has only the parts of a duration.
-        wait = max(0, fields[_PERCEIVED], fields[_UNANSWERED])
-        whole = max(wait, fields[_DURATION], fields[_RETRIES] + fields[_PROVIDER], fields[lines.SESSION_DURATION])
-        kept = self.sessions if section == "sessions" else self.calls
-        kept.lines.append(_Line(fields[lines.TIME].timestamp(), wait, whole, fields[lines.OUTCOME] == "error", text))
-        if len(kept.lines) >= 1.5 * NEWEST + 3 * OLDER:
-            kept.thin()
-
-
-def render(findings: Findings, sample: Sample, logs: Sequence[str], baselines: Sequence[str]) -> str:
-    both = sample.calls, sample.sessions
-    for kept in both:
-        kept.thin()
-    texts = [line.text for kept in both for line in kept.lines]
-    goal = findings.objective.goal if findings.objective else None
-    batches = (
-        batch.encode(number, texts[start : start + batch.SIZE], goal)
-        for number, start in enumerate(range(0, len(texts), batch.SIZE))
-    )
-    whole_from = max((kept.whole_from for kept in both if kept.whole_from is not None), default=None)
-    notes = findings.omissions()
-    if whole_from is not None:
-        notes.append(
-            f"This log is too long for one page, which holds the newest {NEWEST:,} calls and sessions, and the slowest"
-            " and failed older ones. The verdict and the tables cover the whole log until you filter or regroup it;"
-            " then, like the plots, they cover the newest."
-        )
-    name = _names(logs)
-    source = {
+    name, held_from = _names(logs), max(calls_from, sessions_from)
+    source = viewer.conclusions(findings) | {
         "live": False,
         "name": name + (f", against {_names(baselines)}" if baselines else ""),
-        "by": [each._asdict() for each in findings.calls.by],
         "figure": findings.figures[0].key,
-        "notes": notes,
-        "verdicts": [{"passed": passed, "sentence": printable(words)} for passed, words in findings.comparisons()],
-        "wholeFrom": whole_from,
-        "wholeLog": None if whole_from is None else data.document(findings),
+        "notes": findings.omissions(),
     }
-    checks = f'<template id="checks">{"".join(map(frame.section, tables.checks(findings)))}</template>'
-    more = [checks, *(frame.data(each.encoded.decode(), "batch") for each in batches)]
-    return viewer.render(f"tokenpace: {name}", goal, findings.min_calls, source, more)
+    if held_from > -inf:
+        source["wholeLog"] = _whole_log(findings) | {"heldFrom": held_from}
+        source["notes"].append(
+            f"This log is too long for one page, which holds the newest {NEWEST:,} calls and sessions, and the slowest"
+            " and failed older ones. The verdict covers the whole log. So do the tables until you filter or regroup"
+            " it; then, like the plots, they cover the newest."
+        )
+    checks = f'<div id="checks" hidden>{"".join(map(frame.section, tables.checks(findings)))}</div>'
+    return viewer.render(f"tokenpace: {name}", objective, source, checks, frame.data(encoded, "batch"))
+
+
+def _held(rows: Rows) -> tuple[Rows, float]:
+    """The rows that the page holds, since no browser can hold a million; and the time from which it holds all."""
+    if len(rows) <= NEWEST + 3 * OLDER:
+        return rows, -inf
+    newest = rows.last("start", NEWEST)
+    (held_from,) = newest.total("min(start)")
+    older = rows.where(f"start <= {held_from!r}::DOUBLE")
+    worst = older.last("wait", OLDER), older.last("duration", OLDER), older.where(batch.FAILING).last("start", OLDER)
+    return rows.at(line for each in (newest, *worst) for (line,) in each.select("line")), held_from
+
+
+def _whole_log(findings: Findings) -> dict[str, Any]:
+    """What `stats.js` and `ranking.js` would find if the page held every row."""
+    summaries = {"calls": findings.calls, "operations": findings.operations, "sessions": findings.sessions}
+    groups = {name: _groups(summary, findings.judgement) for name, summary in summaries.items()}
+    for key, values in findings.sessions.rows.values(findings.sessions.by, batch.REST_TIME_SQL).items():
+        groups["sessions"][key]["figures"][batch.REST_TIME.key] = _spread(Spread.of(values, findings.sessions.min_calls))
+    groups["calls"] = {
+        # JSON has no infinity.
+        group.key: groups["calls"][group.key] | {"rank": rank, "seconds": "Infinity" if seconds == inf else seconds, "heldBack": held_back}
+        for group, rank, seconds, held_back in findings.ranking.places
+    }
+    return {
+        "calls": findings.calls.calls + findings.operations.calls,
+        "extent": findings.log.everything.total("min(start)", "max(start)"),
+        "ranking": {"basis": findings.ranking.basis, "tokens": findings.ranking.tokens},
+        "groups": {name: list(each.values()) for name, each in groups.items()},
+    }
+
+
+def _groups(summary: Summary, judgement: Judgement | None) -> dict[Key, dict[str, Any]]:
+    groups: dict[Key, dict[str, Any]] = {
+        group.key: {name: getattr(group, name) for name in _COUNTS}
+        | {
+            "key": viewer.key(group.key),
+            "marks": {},
+            "figures": {figure.key: _spread(spread) for figure, spread in group.spreads.items()},
+        }
+        for group in summary.groups
+    }
+    for standing in judgement.groups if judgement and judgement.of is summary else ():
+        met = [*standing.shares.values()][-1].met
+        marks = {Mark.MET: met, Mark.MISSED: standing.missed, Mark.GIVEN_UP: standing.given_up}
+        groups[standing.key or ()]["marks"] = {mark.value: number for mark, number in marks.items()}
+    return groups
+
+
+def _spread(spread: Spread) -> dict[str, float]:
+    points = {f"p{point:02}": value for point, value in spread.percentiles.items()}
+    return {"count": spread.count, "min": spread.low, "max": spread.high, **points}
 
 
 def _names(paths: Sequence[str]) -> str:

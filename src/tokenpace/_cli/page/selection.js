@@ -1,42 +1,65 @@
 // The calls and sessions that the view's filters leave, and which calls belong to which session.
 import {
   CONVERSATION,
+  END,
   ERROR,
-  FIGURES,
   IDS,
   IS_OPERATION,
   isLabel,
+  LINE,
+  MARK,
   MODEL,
-  OWN,
+  OUTCOME,
   PROVIDER,
+  RETRY_CAUSES,
   SESSION,
   SESSION_ID,
   SPAN_ID,
   START,
   settings,
+  TOOLS,
 } from "tokenpace/settings.js";
 import { calls, sessions } from "tokenpace/store.js";
 import { chosen, filters } from "tokenpace/view.js";
 
 /** The log gives a start to the millisecond. */
-const ROUNDING = 0.002;
+export const ROUNDING = 0.002;
 
-export function extent(...startLists) {
-  let [first, last] = [Infinity, -Infinity];
-  for (const starts of startLists) {
-    for (const start of starts) [first, last] = [Math.min(first, start), Math.max(last, start)];
-  }
-  return [first, last];
+/** The lists show the lines up to this one, as of this time. A live page holds both while the reader is in a list. */
+let horizon = { line: Infinity, time: null };
+
+const greatest = (key) =>
+  Math.max(...[calls, sessions].map((section) => section.numbers(key).reduce((a, b) => Math.max(a, b), -Infinity)));
+
+export function advance() {
+  horizon = { line: greatest(LINE), time: Date.now() / 1000 };
+}
+
+/** How many calls and sessions have come since the last `advance`. */
+export function arrivals() {
+  const later = (section) => section.numbers(LINE).filter((line) => line > horizon.line).length;
+  return { calls: later(calls), sessions: later(sessions) };
+}
+
+/** The first start and the last, or null. */
+export function extent() {
+  const least = (section) => section.numbers(START).reduce((a, b) => Math.min(a, b), Infinity);
+  return calls.size + sessions.size ? [Math.min(least(calls), least(sessions)), greatest(START)] : null;
+}
+
+export function chosenRange() {
+  const time = (name, otherwise) => (Math.abs(chosen(name) ?? Infinity) < 1e11 ? Number(chosen(name)) : otherwise);
+  return [time("from", -Infinity), time("to", Infinity)];
 }
 
 function inWindow(section) {
-  let [from, to] = [Number(chosen("from") ?? -Infinity), Number(chosen("to") ?? Infinity)];
-  if (chosen("window")) {
-    const now = settings.live ? Date.now() / 1000 : extent(calls.numbers(START), sessions.numbers(START))[1];
-    from = now - Number(chosen("window"));
-  }
-  const start = section.numbers(START);
-  return section.rows().filter((row) => start[row] >= from && start[row] <= to);
+  const [from, to] = chosenRange();
+  // By its end, or a call that took longer than the window would never be in it.
+  const since = chosen("window") ? (horizon.time ?? greatest(START)) - Number(chosen("window")) : -Infinity;
+  const [start, end, line] = [START, END, LINE].map((key) => section.numbers(key));
+  return section
+    .rows()
+    .filter((row) => line[row] <= horizon.line && start[row] >= from && start[row] <= to && end[row] >= since);
 }
 
 function matching(section, rows, pairs) {
@@ -44,37 +67,53 @@ function matching(section, rows, pairs) {
   return rows.filter((row) => columns.every(([column, value]) => (column[row] ?? "") === value));
 }
 
-/** Rows in which some id, name or label is exactly the text. */
+/** Rows in which some id, name, label, cause or tool is exactly the text. */
 function found(section, rows, text) {
-  const keys = [...IDS.keys(), MODEL, PROVIDER, SESSION, ERROR, ...section.labels()];
-  const columns = keys.filter((key) => section.has(key)).map((key) => section.texts(key));
-  return rows.filter((row) => columns.some((column) => column[row] === text));
+  const columns = (keys) => keys.filter((key) => section.has(key)).map((key) => section.texts(key));
+  const values = columns([...IDS.keys(), MODEL, PROVIDER, SESSION, ERROR, ...section.labels()]);
+  const lists = columns([RETRY_CAUSES, TOOLS]);
+  return rows.filter(
+    (row) =>
+      values.some((column) => column[row] === text) || lists.some((list) => list[row]?.split(", ").includes(text)),
+  );
 }
 
-function missing(section, rows) {
-  const within = section.numbers(`${OWN}within.${Object.keys(settings.goal.parts).at(-1)}`);
-  return rows.filter((row) => within[row] === 0);
+function unserved(section, rows) {
+  const marks = section.texts(MARK);
+  return rows.filter((row) => marks[row] === "missed" || marks[row] === "given up");
 }
 
 export function select() {
-  const find = chosen("find")?.trim().normalize();
-  const missed = chosen("missed") && settings.goal?.on;
-  const ofSessions = filters().filter(([key]) => sessions.has(key) && (key === SESSION || isLabel(key)));
+  const find = chosen("find")?.normalize();
+  const missed = chosen("missed") && settings.objective?.on;
+  const isOwn = ([key]) => sessions.has(key) && (key === SESSION || isLabel(key));
+  const ofCalls = filters().filter((pair) => !isOwn(pair));
 
   let callRows = matching(calls, inWindow(calls), filters());
-  let sessionRows = matching(sessions, inWindow(sessions), ofSessions);
+  let sessionRows = matching(sessions, inWindow(sessions), filters().filter(isOwn));
   const withCalls = (rows) => {
     const kept = new Set(callRows);
     return rows.filter((row) => callsWithin(row).some((call) => kept.has(call)));
   };
-  if (missed === "call") callRows = missing(calls, callRows);
-  if (missed === "session") {
-    sessionRows = missing(sessions, sessionRows);
+  if (missed === "call") {
+    callRows = unserved(calls, callRows);
+    sessionRows = withCalls(sessionRows);
+  } else if (missed === "session") {
+    sessionRows = unserved(sessions, sessionRows);
     const kept = new Set(sessionRows.flatMap((row) => callsWithin(row)));
     callRows = callRows.filter((row) => kept.has(row));
   }
-  // A session has no model or outcome of its own, so it stays if one of its calls does.
-  if (missed === "call" || ofSessions.length < filters().length) sessionRows = withCalls(sessionRows);
+  // A session has no model or provider, so it stays if one of its calls does. It has an outcome of its own, and is also
+  // found by that of a call which failed or was cancelled in it.
+  if (ofCalls.length) {
+    const [outcome, own] = [ofCalls.find(([key]) => key === OUTCOME)?.[1], sessions.texts(OUTCOME)];
+    const others = ofCalls.filter(([key]) => key !== OUTCOME);
+    const kept = new Set(withCalls(sessionRows));
+    const byItself = (row) => !others.length || matching(calls, callsWithin(row), others).length > 0;
+    sessionRows = sessionRows.filter((row) =>
+      own[row] === outcome ? byItself(row) : outcome !== "ok" && kept.has(row),
+    );
+  }
   if (find) {
     callRows = found(calls, callRows, find);
     sessionRows = [...new Set([...found(sessions, sessionRows, find), ...withCalls(sessionRows)])];
@@ -83,7 +122,7 @@ export function select() {
   // The older rows of a long log were kept for being the worst, so they would skew a percentile.
   const fair = (section, rows) => {
     const start = section.numbers(START);
-    return settings.wholeFrom ? rows.filter((row) => start[row] >= settings.wholeFrom) : rows;
+    return settings.wholeLog ? rows.filter((row) => start[row] >= settings.wholeLog.heldFrom) : rows;
   };
   const [isOperation, counted] = [calls.numbers(IS_OPERATION), fair(calls, callRows)];
   return {
@@ -122,7 +161,7 @@ function guessed(session) {
     return low;
   };
   const from = sessions.numbers(START)[session];
-  const to = from + sessions.numbers(FIGURES["session.duration"].name)[session];
+  const to = sessions.numbers(END)[session];
   const labels = sessions.labels().map((key) => [key, sessions.texts(key)[session]]);
   return matching(
     calls,

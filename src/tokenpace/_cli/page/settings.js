@@ -1,4 +1,4 @@
-// What `shell.py` says about the figures and the source, and the keys of the call log that the page reads.
+// What `viewer.py` says about the figures and the source, and the keys of the call log that the page reads.
 
 export const settings = JSON.parse(document.querySelector("script.settings").textContent);
 
@@ -21,6 +21,7 @@ export const SESSION_ID = "tokenpace.session.span_id";
 export const SPAN_ID = "tokenpace.span_id";
 export const TRACE_ID = "tokenpace.trace_id";
 export const TOOLS = "tokenpace.tool_calls";
+export const RETRY_CAUSES = "tokenpace.retry_causes";
 export const INPUT = "tokenpace.usage.input_tokens";
 export const OUTPUT = "tokenpace.usage.output_tokens";
 
@@ -34,10 +35,19 @@ export const IDS = new Map([
   [SESSION_ID, "Session's span"],
 ]);
 
-// The columns that `batch.py` adds.
+// The columns that `batch.py` adds, and explains.
 export const OWN = "tokenpace.page.";
 export const LINE = `${OWN}line`;
 export const START = `${OWN}start`;
+export const END = `${OWN}end`;
 export const IS_OPERATION = `${OWN}operation`;
+export const WAITED = `${OWN}waited`;
+export const UNANSWERED = `${OWN}unanswered`;
+export const FAILING = `${OWN}failing`;
+export const INTERRUPTED = `${OWN}interrupted`;
+export const WAIT_MARK = `${OWN}wait_mark`;
+export const MARK = `${OWN}mark`;
+export const WHY_MARKED = `${OWN}why_marked`;
+export const WHY_NO_SPEED = `${OWN}why_no_speed`;
 
 export const isLabel = (key) => !key.includes(".");

@@ -1,125 +1,115 @@
-// Groups, percentiles, ranks and the objective of the rows in view, in the shape that `report --format json` has.
+// Groups, counts and percentiles of the rows in view. `saved.py` gives the same shape for a log that is held in part.
 import { NONE } from "tokenpace/format.js";
-import { CACHE, ERROR, OUTCOME, OWN, settings, WITHHELD } from "tokenpace/settings.js";
+import {
+  CACHE,
+  ERROR,
+  FAILING,
+  INTERRUPTED,
+  MARK,
+  OUTCOME,
+  OWN,
+  settings,
+  UNANSWERED,
+  WITHHELD,
+} from "tokenpace/settings.js";
 
 export const pointKey = (percent) => `p${String(percent).padStart(2, "0")}`;
-export const moreIsBetter = (figure) => figure.unit !== "s";
 export const total = (counts) => Object.values(counts).reduce((sum, each) => sum + each, 0);
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
-export const nameOf = (by) =>
-  Object.values(by)
-    .map((value) => value ?? NONE)
-    .join(" / ");
 
-/** As `numpy.percentile` has it, to the last bit. */
+/** A group's `key` has its value of each dimension. */
+export const named = (group) => ({
+  ...group,
+  id: JSON.stringify(group.key),
+  name: group.key.map((value) => value ?? NONE).join(" / "),
+});
+
+/** As `numpy.percentile` has it, to the last bit. Next to an endless value, it is endless. */
 export function percentileOf(sorted, percent) {
   const place = (sorted.length - 1) * (percent / 100);
   const [below, above, part] = [sorted[Math.floor(place)], sorted[Math.ceil(place)], place % 1];
+  if (!Number.isFinite(above - below)) return below + above;
   return part < 0.5 ? below + (above - below) * part : above - (above - below) * (1 - part);
 }
 
 /** Those of `rows` whose value of the figure counts. Grouped by cache, prefill speed shows the hits too. */
-export function counted(section, rows, figure, by) {
+export function counted({ section, by }, rows, figure) {
   const [values, uncounted] = [section.numbers(figure.name), section.numbers(`${OWN}uncounted.${figure.key}`)];
-  const outcome = section.texts(OUTCOME);
   const withHits = figure.prefill && by.some(({ key }) => key === CACHE);
-  return rows.filter((row) => !Number.isNaN(values[row]) && (withHits ? outcome[row] !== "error" : !uncounted[row]));
+  return rows.filter((row) => !Number.isNaN(values[row]) && (withHits || !uncounted[row]));
 }
 
-export function sortedValues(section, rows, figure) {
-  const values = section.numbers(figure.name);
+export function sortedValues(section, rows, name) {
+  const values = section.numbers(name);
   return new Float64Array(rows.map((row) => values[row])).sort();
 }
 
-/** Each group has its values as `by`, and its `rows`. */
+/** As the ranking and the trends see a figure: the rows whose value counts, and those that are slower than all. */
+export function sample(subject, rows, figure) {
+  const slowest = subject.section.numbers(figure.isWait ? UNANSWERED : FAILING);
+  return {
+    served: counted(subject, rows, figure).filter((row) => !slowest[row]),
+    unserved: rows.filter((row) => slowest[row]),
+  };
+}
+
+/**
+ * The percentile of a sample from `awaited` calls, with the unserved as the slowest. Not every served call has every
+ * figure, so they are added in their proportion and not in their number.
+ */
+export function percentileWithUnserved(section, { served, unserved }, awaited, figure, percent) {
+  const others = awaited - unserved.length;
+  const added = others ? Math.round((served.length * unserved.length) / others) : unserved.length;
+  const values = new Float64Array(served.length + added).fill(figure.moreIsBetter ? -Infinity : Infinity);
+  values.set(sortedValues(section, served, figure.name));
+  return values.length ? percentileOf(values.sort(), percent) : null;
+}
+
 export function split(section, rows, by) {
   const columns = by.map(({ key }) => section.texts(key));
   // No value holds a control character.
   const parts = Map.groupBy(rows, (row) => columns.reduce((key, column) => `${key}\n${column[row] ?? "\t"}`, ""));
   return [...parts]
     .sort(([a], [b]) => naturally(a, b))
-    .map(([, part]) => ({
-      by: Object.fromEntries(by.map(({ name }, at) => [name, columns[at][part[0]]])),
-      rows: part,
-    }));
+    .map(([, part]) => named({ key: columns.map((column) => column[part[0]]), rows: part }));
 }
 
-function spread(sorted) {
-  const enough = sorted.length >= settings.minCalls;
-  const points = settings.points.map((each) => [
-    pointKey(each),
-    enough || each === 50 ? percentileOf(sorted, each) : null,
-  ]);
-  return { count: sorted.length, rank: null, min: sorted[0], ...Object.fromEntries(points), max: sorted.at(-1) };
-}
-
-function outcomes(section, rows) {
-  const [outcome, error, reason] = [OUTCOME, ERROR, WITHHELD].map((key) => section.texts(key));
-  const counts = { errors: Object.create(null), cancelled: 0, withheld: Object.create(null) };
-  const add = (tally, cause) => {
-    tally[cause] = (tally[cause] ?? 0) + 1;
-  };
+/** How many of the rows have each value of a text. */
+export function tally(section, rows, key, otherwise = null) {
+  const [texts, counts] = [section.texts(key), Object.create(null)];
   for (const row of rows) {
-    if (outcome[row] === "error") add(counts.errors, error[row] || "unknown");
-    else if (outcome[row] === "cancelled") counts.cancelled++;
-    else if (reason[row] !== null) add(counts.withheld, reason[row]);
+    const text = texts[row] ?? otherwise;
+    if (text !== null) counts[text] = (counts[text] ?? 0) + 1;
   }
   return counts;
 }
 
-export function summarise(section, rows, by, figures) {
-  const groups = split(section, rows, by).map((group) => ({
-    ...group,
-    calls: group.rows.length,
-    ...outcomes(section, group.rows),
-    figures: {},
-  }));
-  const cold = section.numbers(`${OWN}cold`);
-  for (const figure of figures.filter(({ name }) => section.has(name))) {
-    const contenders = [];
-    for (const group of groups) {
-      const members = counted(section, group.rows, figure, by);
-      if (!members.length) continue;
-      group.figures[figure.key] = spread(sortedValues(section, members, figure));
-      const comparable = figure.ranked && (!figure.prefill || members.every((row) => cold[row]));
-      if (comparable && members.length >= settings.minCalls) contenders.push(group.figures[figure.key]);
-    }
-    contenders.sort((a, b) => (moreIsBetter(figure) ? b.p50 - a.p50 : a.p50 - b.p50));
-    for (const [place, each] of contenders.entries()) {
-      each.rank = each.p50 === contenders[place - 1]?.p50 ? contenders[place - 1].rank : place + 1;
-    }
-  }
-  return groups;
+function spread(sorted) {
+  const points = sorted.length >= settings.minCalls ? settings.points : [50];
+  const values = points.map((percent) => [pointKey(percent), percentileOf(sorted, percent)]);
+  return { count: sorted.length, min: sorted[0], ...Object.fromEntries(values), max: sorted.at(-1) };
 }
 
-/** A call that fails early has no prompt size, for one, so failures gather in a group of their own. */
-function gathersFailures(group, by) {
-  return by.some(({ name, key }) => settings.fromReply.includes(key) && [null, "unknown"].includes(group.by[name]));
-}
-
-export const allFailed = (group, by) => total(group.errors) === group.calls && !gathersFailures(group, by);
-
-/** The standing of each group, and last of all rows together. */
-export function judge(section, rows, by) {
-  const [numerator, denominator] = settings.goal.percent.map(BigInt);
+export function summarise(subject, figures) {
+  const { section } = subject;
   const outcome = section.texts(OUTCOME);
-  return [...split(section, rows, by), { by: null, rows }].map((group) => {
-    const failures = group.rows.filter((row) => outcome[row] === "error").length;
-    const limits = {};
-    for (const part of Object.keys(settings.goal.parts)) {
-      const kept = section.numbers(`${OWN}within.${part}`);
-      const judged = group.rows.filter((row) => !Number.isNaN(kept[row]));
-      limits[part] = { judged: judged.length, within: judged.filter((row) => kept[row]).length };
-    }
-    // Where only the failures could be judged, as among calls that were not streamed, the share means nothing.
-    const binds = ({ judged }) =>
-      judged >= settings.minCalls &&
-      (judged > failures || failures === group.rows.length) &&
-      !gathersFailures(group, by);
-    const binding = Object.entries(limits).filter(([, each]) => !group.by || binds(each));
-    const short = binding
-      .filter(([, { within, judged }]) => 100n * BigInt(within) * denominator < numerator * BigInt(judged))
-      .map(([part]) => part);
-    return { by: group.by, calls: group.rows.length, limits, short, met: binding.length ? !short.length : null };
+  return subject.groups.map((group) => {
+    const ended = Object.groupBy(group.rows, (row) => outcome[row]);
+    const flagged = (flags) => group.rows.filter((row) => flags[row]).length;
+    const spreads = figures
+      .map((figure) => [figure.key, sortedValues(section, counted(subject, group.rows, figure), figure.name)])
+      .filter(([, values]) => values.length);
+    return {
+      ...group,
+      calls: group.rows.length,
+      awaited: group.rows.length - flagged(section.numbers(INTERRUPTED)),
+      unanswered: flagged(section.numbers(UNANSWERED)),
+      failing: flagged(section.numbers(FAILING)),
+      cancelled: ended.cancelled?.length ?? 0,
+      errors: tally(section, ended.error ?? [], ERROR, "unknown"),
+      withheld: tally(section, ended.ok ?? [], WITHHELD),
+      marks: tally(section, group.rows, MARK),
+      figures: Object.fromEntries(spreads.map(([key, values]) => [key, spread(values)])),
+    };
   });
 }

@@ -1,5 +1,5 @@
 // The calls and the sessions, as columns over all the batches that `batch.py` has made. A row is an index into them.
-import { isLabel, LINE } from "tokenpace/settings.js";
+import { isLabel, LINE, START } from "tokenpace/settings.js";
 
 function unpacked(text, Type) {
   const binary = atob(text);
@@ -24,11 +24,13 @@ class Part {
       const { rows, numbers, texts, codes } = this.columns.get(key);
       const found = numbers
         ? unpacked(numbers, Float64Array)
-        : Array.from(unpacked(codes, Uint16Array), (c) => texts[c]);
+        : Array.from(unpacked(codes, Uint32Array), (c) => texts[c]);
       let values = found;
       if (rows) {
         values = numbers ? new Float64Array(this.size).fill(Number.NaN) : new Array(this.size).fill(null);
-        for (const [at, row] of unpacked(rows, Uint16Array).entries()) values[row] = found[at];
+        const bits = unpacked(rows, Uint8Array);
+        for (let row = 0, at = 0; row < this.size; row++)
+          if (bits[row >> 3] & (1 << (row & 7))) values[row] = found[at++];
       }
       this.#values.set(key, values);
     }
@@ -98,9 +100,15 @@ class Section {
     return this.derived("rows", () => Array.from({ length: this.size }, (_, row) => row));
   }
 
-  /** The row of a line of the log, or -1. Unlike a row, a line keeps its number as others come and go. */
-  rowOf(line) {
-    return line === null ? -1 : this.numbers(LINE).indexOf(Number(line));
+  /** Unlike a row, it stays as others come and go. With the time in it, it names no other call in another run. */
+  idOf(row) {
+    return `${this.numbers(LINE)[row]}-${Math.round(this.numbers(START)[row] * 1000).toString(36)}`;
+  }
+
+  /** The row with that id, or -1. */
+  rowOf(id) {
+    const row = this.numbers(LINE).indexOf(Number.parseInt(id, 10));
+    return row >= 0 && this.idOf(row) === id ? row : -1;
   }
 
   /** All that one row has, by key. */
@@ -127,6 +135,6 @@ export function load(news, oldest) {
     );
   }
   const parts = [...batches.values()].flat();
-  calls.reset(parts.filter((part) => part.section !== "sessions"));
-  sessions.reset(parts.filter((part) => part.section === "sessions"));
+  calls.reset(parts.filter((part) => part.section !== "session"));
+  sessions.reset(parts.filter((part) => part.section === "session"));
 }

@@ -1,183 +1,171 @@
 // The tables of groups: the ranking, all percentiles of a figure, and the summaries of sessions and other operations.
-import { badge, card, h, opens, paged, swatch, table, twoLines } from "tokenpace/dom.js";
-import { OPERATIONS_BY, sessionGrouping } from "tokenpace/findings.js";
-import { amount, heading, NONE, point, share, whole } from "tokenpace/format.js";
-import { pointFor } from "tokenpace/plots.js";
+import { h } from "tokenpace/dom.js";
+import { amount, heading, point, share, whole } from "tokenpace/format.js";
+import { badge, card, PAGE, paged, quiet, sentences, swatch, table, twoLines } from "tokenpace/parts.js";
+import { pointFor, seriesOf } from "tokenpace/plots.js";
+import { rank } from "tokenpace/ranking.js";
+import { SESSION_COLUMNS } from "tokenpace/sessions.js";
 import { FIGURES, settings } from "tokenpace/settings.js";
-import { allFailed, nameOf, pointKey, total } from "tokenpace/stats.js";
-import { filterName, grouping } from "tokenpace/view.js";
+import { pointKey, total } from "tokenpace/stats.js";
+import { asJudged, filterName, link } from "tokenpace/view.js";
 
 const RANKING = {
-  perceived_time_to_first_token: "App waited",
-  time_to_first_token: "First token",
+  stream_wait: "App waited",
+  time_to_first_audio: "First audio",
+  audio_speed: "Audio speed",
   decode_speed: "Decode tok/s",
   throughput: "Throughput",
   duration: "Whole call",
-  time_to_first_audio: "First audio",
-  audio_speed: "Audio speed",
 };
-const SESSIONS = {
-  "session.duration": "Duration",
-  "session.time_to_first_token": "First token",
-  "session.time_to_first_text": "First text",
-  "session.model_time": "Model time",
-  "session.other_time": "Other time",
-};
+const OPERATIONS = { duration: "Duration", time_to_first_audio: "First audio" };
 
-export const RANKING_FIGURES = Object.keys(RANKING).map((key) => FIGURES[key]);
-
-const idOf = (group) => JSON.stringify(Object.values(group.by));
-const rankOf = (group, figure) => group.figures[figure.key]?.rank;
-const byRank = (groups, figure) => groups.toSorted((a, b) => (rankOf(a, figure) ?? 1e9) - (rankOf(b, figure) ?? 1e9));
-const quiet = (text) => h("span", { class: "quiet" }, text);
-
-function rankColumn(figure) {
-  return { title: "#", cell: (group) => rankOf(group, figure) ?? quiet(group.figures[figure.key] ? "unranked" : NONE) };
-}
+const figuresOf = (titles) => Object.keys(titles).map((key) => FIGURES[key]);
 
 /** The group's name, which leads to its calls or sessions. */
-function nameColumn(by, tab, series) {
-  const cell = (group) => {
-    const filters = Object.fromEntries(by.map(({ name, key }) => [filterName(key), group.by[name] ?? ""]));
-    const colour = series?.find(({ name }) => name === nameOf(group.by))?.colour;
-    return [series && swatch(colour), opens({ ...filters, tab }, `group ${idOf(group)}`, nameOf(group.by))];
+function nameColumn({ by, tab }, series) {
+  const cell = ({ id, key, name }) => {
+    const filters = Object.fromEntries(by.map((each, at) => [filterName(each.key), key[at] ?? ""]));
+    const colour = series?.find((each) => each.id === id)?.colour;
+    return [series && swatch(colour), h("a", { class: "opens", href: link({ ...filters, tab }) }, name)];
   };
   return { title: by.map(({ name }) => name).join(" / "), style: "name", cell };
 }
 
-function countColumn(title, numberOf, style = "n") {
-  return { title, style, cell: (group) => (numberOf(group) ? whole(numberOf(group)) : quiet("0")) };
+function countColumn(title, numberOf) {
+  return { title, style: "n", cell: (group) => (numberOf(group) ? whole(numberOf(group)) : quiet("0")) };
 }
 
-function pointColumn(figure, percent, title, style) {
-  return { title, style, cell: (group) => amount(group.figures[figure.key]?.[pointKey(percent)], figure.unit) };
+const failedColumn = countColumn("Failed", (group) => total(group.errors));
+const unansweredColumn = (groups) =>
+  groups.some((group) => group.unanswered) && {
+    title: "Unanswered",
+    style: "n",
+    cell: (group) => (group.unanswered ? share(group.unanswered, group.awaited, Math.ceil) : quiet("0%")),
+  };
+
+function valueColumn(figure, statistic, title) {
+  const style = statistic === "p50" ? "n lead" : "n";
+  return { title, style, cell: (group) => amount(group.figures[figure.key]?.[statistic], figure.unit) };
 }
 
 /** The median and the chosen percentile of each figure, where some group has them. */
 function figureColumns(titles, groups) {
-  const present = Object.keys(titles).filter((key) => groups.some((group) => group.figures[key]));
-  const points = (key) =>
-    [...new Set([50, pointFor(FIGURES[key])])].filter((percent) =>
-      groups.some((group) => Number.isFinite(group.figures[key]?.[pointKey(percent)])),
-    );
-  return present.flatMap((key, at) =>
-    points(key).map((percent) => {
-      const title = twoLines(percent === 50 ? titles[key] : "", point(percent));
-      const style = `n ${percent === 50 ? "lead" : ""} ${at > 0 && (percent !== 50 || key !== "decode_speed") ? "wide" : ""}`;
-      return pointColumn(FIGURES[key], percent, title, style);
-    }),
+  return figuresOf(titles).flatMap((figure) =>
+    [...new Set([50, pointFor(figure)])]
+      .filter((percent) => groups.some((group) => Number.isFinite(group.figures[figure.key]?.[pointKey(percent)])))
+      .map((percent) => ({
+        ...valueColumn(figure, pointKey(percent), `${titles[figure.key]} ${point(percent)}`),
+        heading: twoLines(percent === 50 ? titles[figure.key] : "", point(percent)),
+      })),
   );
+}
+
+/** Python names the groups that missed the objective. In any other view there are only counts of its marks. */
+const missed = ({ noun }, { id }) =>
+  settings.objective?.on === noun && asJudged() && settings.missedGroups.some((key) => JSON.stringify(key) === id);
+
+function objectiveColumns(subject, groups) {
+  const within = (group) => {
+    const { met = 0, missed: misses = 0 } = group.marks;
+    return [missed(subject, group) && badge("bad", "MISSED"), share(met, met + misses)];
+  };
+  const givenUp = (group) => group.marks["given up"];
+  return settings.objective?.on === subject.noun
+    ? [{ title: "Within limits", style: "n", cell: within }, groups.some(givenUp) && countColumn("Given up", givenUp)]
+    : [];
 }
 
 /** Groups that fail are never left to a later page. */
 function groupTable(name, columns, groups, fails = () => false) {
-  const ordered = groups.length > 50 ? groups.toSorted((a, b) => fails(b) - fails(a)) : groups;
-  const [shown, pager] = paged(name, ordered, idOf);
-  return [table(name, columns.filter(Boolean), shown, { styleOf: (group) => fails(group) && "bad" }), pager];
+  const items = groups.map((group) => ({ ...group, bad: fails(group) }));
+  const [shown, pager] = paged(name, items.length > PAGE ? items.sort((a, b) => b.bad - a.bad) : items, ({ id }) => id);
+  return [table(columns.filter(Boolean), shown), pager];
 }
 
-/** The column of the share within the limits, and a test for the groups that miss the objective. */
-function objective(standings, on) {
-  if (settings.goal?.on !== on) return [null, () => false];
-  const standing = new Map(standings.slice(0, -1).map((each) => [idOf(each), each]));
-  const misses = (group) => standing.get(idOf(group)).met === false;
-  const cell = (group) => {
-    const { within, judged } = Object.values(standing.get(idOf(group)).limits).at(-1);
-    return [misses(group) && badge("bad", "MISSED"), share(within, judged)];
-  };
-  return [{ title: "Within limits", style: "n", cell }, misses];
-}
-
-export function ranking(groups, standings, series) {
-  const by = grouping();
-  const leads = settings.rankedBy.map((key) => FIGURES[key]);
-  const lead = leads.find((figure) => groups.some((group) => rankOf(group, figure)));
-  const [within, misses] = objective(standings, "call");
-  const errors = countColumn("Errors", (group) => total(group.errors));
+export function ranking(subject) {
+  const { basis, tokens, groups } = rank(subject, subject.summary(figuresOf(RANKING)));
+  const series = seriesOf(subject);
+  const place = ({ rank: number, heldBack }) => (number ? `${number}${heldBack ? "*" : ""}` : quiet("unranked"));
+  const typical = ({ seconds }) => (Number(seconds) === Infinity ? "no answer" : amount(seconds));
   const columns = [
-    rankColumn(lead ?? leads[0]),
-    nameColumn(by, "calls", series),
-    countColumn("Calls", (group) => group.calls, "n wide"),
-    { ...errors, cell: (group) => (allFailed(group, by) ? badge("bad", "all failed") : errors.cell(group)) },
-    within,
+    { title: "#", cell: place },
+    nameColumn(subject, series),
+    basis === "typical reply" && { title: "Typical reply", style: "n lead", cell: typical },
+    countColumn("Calls", (group) => group.calls),
+    failedColumn,
+    unansweredColumn(groups),
+    ...objectiveColumns(subject, groups),
     ...figureColumns(RANKING, groups),
   ];
-  const small = groups.some((group) => leads.some(({ key }) => group.figures[key]?.count < settings.minCalls));
-  const caption = [
-    lead ? `By median ${lead.title.toLowerCase()}.` : "No group is ranked.",
-    small && `Under ${whole(settings.minCalls)} values, a figure is unranked and has only a median.`,
-    series.others > 0 && `The plots show the ${series.length} groups with the most calls.`,
-  ];
-  const list = groupTable(
-    "ranking",
-    columns,
-    byRank(groups, lead ?? leads[0]),
-    (group) => misses(group) || allFailed(group, by),
+  const caption = sentences(
+    basis === "typical reply"
+      ? `By the time for a typical reply of ${whole(tokens)} tokens.`
+      : `By the median ${basis}.`,
+    groups.some((group) => group.heldBack) && "* Placed lower for its unanswered calls.",
+    groups.some((group) => group.calls < settings.minCalls) &&
+      `Under ${whole(settings.minCalls)} calls, a group is unranked and has only medians.`,
+    series.length < groups.length && `The plots have lines for ${series.length} of the groups.`,
   );
-  return card("Ranking", caption.filter(Boolean).join(" "), list);
+  const fails = (group) => missed(subject, group) || (group.failing > 0 && group.failing === group.awaited);
+  return card("Ranking", caption, groupTable("ranking", columns, groups, fails));
 }
 
-export function percentiles(groups, figure) {
-  const having = byRank(groups, figure).filter((group) => group.figures[figure.key]);
-  const extreme = (title, key) => ({
-    title,
-    style: "n",
-    cell: (group) => amount(group.figures[figure.key][key], figure.unit),
-  });
+export function percentiles(subject, figure) {
+  const groups = subject.summary([figure]).filter((group) => group.figures[figure.key] || group.unanswered);
   const columns = [
-    figure.ranked && rankColumn(figure),
-    nameColumn(grouping(), "calls"),
-    countColumn("n", (group) => group.figures[figure.key].count),
-    extreme("Least", "min"),
-    ...settings.points.map((percent) => pointColumn(figure, percent, point(percent), percent === 50 ? "n lead" : "n")),
-    extreme("Most", "max"),
+    nameColumn(subject),
+    countColumn("n", (group) => group.figures[figure.key]?.count),
+    unansweredColumn(groups),
+    valueColumn(figure, "min", "Least"),
+    ...settings.points.map((percent) => valueColumn(figure, pointKey(percent), point(percent))),
+    valueColumn(figure, "max", "Most"),
   ];
-  const caption = `${figure.formula}.${figure.prefill ? " Cache misses only, unless grouped by cache." : ""}`;
-  return card(heading(figure), caption, groupTable("percentiles", columns, having));
+  const title = heading(figure) + (subject.name === "operations" ? ", of other operations" : "");
+  const caption = sentences(`${figure.formula}.`, figure.prefill && "Cache misses only, unless grouped by cache.");
+  return card(title, caption, groupTable(`${subject.name}.percentiles`, columns, groups));
 }
 
-export function causes(groups) {
-  const tally = new Map();
-  for (const group of groups) {
+export function causes(subject) {
+  const counts = new Map();
+  for (const group of subject.summary([])) {
+    const words = (reason) => (Object.hasOwn(settings.withheld, reason) ? settings.withheld[reason] : reason);
     const withheld = Object.entries(group.withheld).map(([reason, number]) => [
-      `Speed withheld: ${Object.hasOwn(settings.withheld, reason) ? settings.withheld[reason] : reason}`,
+      `Speed withheld: ${words(reason)}`,
       number,
     ]);
     const errors = Object.entries(group.errors).map(([cause, number]) => [`Failed: ${cause}`, number]);
     for (const [cause, number] of [...errors, ...withheld, ["Cancelled", group.cancelled]]) {
-      if (number) tally.set(cause, (tally.get(cause) ?? 0) + number);
+      if (number) counts.set(cause, (counts.get(cause) ?? 0) + number);
     }
   }
-  const [shown, pager] = paged(
-    "causes",
-    [...tally].sort((a, b) => b[1] - a[1]),
-    ([cause]) => cause,
-  );
-  const columns = [{ title: "Cause", cell: ([cause]) => cause }, countColumn("Calls", ([, number]) => number)];
-  return (
-    tally.size > 0 &&
-    card("Calls with no speed", "A failed call is in no percentile.", [table("causes", columns, shown), pager])
+  const found = [...counts].map(([id, number]) => ({ id, number })).sort((a, b) => b.number - a.number);
+  const columns = [
+    { title: "Cause", style: "name", cell: ({ id }) => id },
+    countColumn("Calls", ({ number }) => number),
+  ];
+  return found.length > 0 && card("Calls with no speed", "", groupTable("causes", columns, found));
+}
+
+export function sessionSummary(subject) {
+  const groups = subject.summary(figuresOf(SESSION_COLUMNS));
+  const columns = [
+    nameColumn(subject, settings.objective?.on === "session" ? seriesOf(subject) : null),
+    countColumn("Sessions", (group) => group.calls),
+    failedColumn,
+    unansweredColumn(groups),
+    ...objectiveColumns(subject, groups),
+    ...figureColumns(SESSION_COLUMNS, groups),
+  ];
+  return card(
+    "Sessions by name",
+    "",
+    groupTable("names", columns, groups, (group) => missed(subject, group)),
   );
 }
 
-export function sessionSummary(groups, standings) {
-  const [within, misses] = objective(standings, "session");
-  const columns = [
-    nameColumn(sessionGrouping(), "sessions"),
-    countColumn("Sessions", (group) => group.sessions ?? group.calls),
-    within,
-    ...figureColumns(SESSIONS, groups),
-  ];
-  return groups.length > 0 && card("Sessions by name", "", groupTable("names", columns, groups, misses));
-}
-
-export function operationSummary(groups) {
-  const columns = [
-    nameColumn(OPERATIONS_BY, "calls"),
-    countColumn("Calls", (group) => group.calls),
-    countColumn("Errors", (group) => total(group.errors)),
-    ...figureColumns({ duration: "Duration" }, groups),
-  ];
-  const caption = "In no ranking and no objective.";
-  return groups.length > 0 && card("Other operations", caption, groupTable("operations", columns, groups));
+export function operationSummary(subject) {
+  const groups = subject.summary(figuresOf(OPERATIONS));
+  const columns = [nameColumn(subject), countColumn("Calls", (group) => group.calls), failedColumn];
+  const list = groupTable("operations", [...columns, ...figureColumns(OPERATIONS, groups)], groups);
+  return card("Other operations", "In no ranking and no objective.", list);
 }

@@ -5,6 +5,7 @@ const FILTER = "is.";
 const NARROWING = ["window", "from", "to", "find", "missed"];
 
 const current = () => new URLSearchParams(location.hash.slice(1));
+const isPosition = (name) => name.endsWith(".at");
 
 export const chosen = (name) => current().get(name);
 export const filterName = (key) => FILTER + key;
@@ -20,6 +21,9 @@ export function narrowing() {
   return [...current().keys()].filter((name) => name.startsWith(FILTER) || NARROWING.includes(name));
 }
 
+/** Whether the view has the calls and the groups that Python judged. */
+export const asJudged = () => !narrowing().length && !chosen("by");
+
 export function percentile() {
   const percent = Number(chosen("p"));
   return settings.points.includes(percent) ? percent : 95;
@@ -31,9 +35,22 @@ export function dimension(key) {
 
 export const grouping = () => (chosen("by") ? [dimension(chosen("by"))] : settings.by);
 
-/** The address of this view with some changes. Null takes a choice back. */
+/** The ids of the calls and sessions whose details are open. Each was opened from the one before it. */
+export const opened = () => chosen("open")?.split(" ") ?? [];
+
+export function opening(id) {
+  const before = opened().includes(id) ? opened().slice(0, opened().indexOf(id)) : opened();
+  return { open: [...before, id].join(" ") };
+}
+
+export const closing = () => ({ open: opened().slice(0, -1).join(" ") || null });
+
+/** The address of this view with some changes. Null takes a choice back. Other lists begin at their first page. */
 export function link(changes) {
   const next = current();
+  if (Object.keys(changes).some((name) => name !== "open" && !isPosition(name))) {
+    for (const name of [...next.keys()].filter(isPosition)) next.delete(name);
+  }
   for (const [name, value] of Object.entries(changes)) {
     if (value === null) next.delete(name);
     else next.set(name, value);
@@ -41,6 +58,8 @@ export function link(changes) {
   return `#${next}`;
 }
 
-export function go(changes) {
-  location.hash = link(changes);
+/** The page follows at once, so the reader's next click meets links that are up to date. */
+export function go(changes, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", link(changes));
+  dispatchEvent(new HashChangeEvent("hashchange"));
 }

@@ -1,21 +1,27 @@
-"""The page's HTML, and the settings that its script takes from the report's own tables of figures and groups."""
+"""The HTML of the live and the saved page, and what their script takes from the analysis."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from ..._core import names
+from ..._core import catalog, names
 from ..._core.figures import PREFILL_FROM
-from ..analysis import groups, prefill, summary
-from ..analysis.goal import Goal
-from ..analysis.lines import CALL_FIGURES, SESSION_FIGURES
-from ..analysis.percentiles import POINTS
-from . import frame
+from ..._export.rows import printable
+from ..analysis import dimensions, prefill, ranking, summariser
+from ..analysis.columns import CALL_FIGURES, SESSION_FIGURES
+from ..analysis.findings import Findings
+from ..analysis.objective import Mark, Objective
+from ..analysis.percentiles import POINTS, more_is_better
+from ..wording import count
+from . import batch, frame
+
+DRY_FROM = 0.05
+"""The shortest gap in a spoken reply, in seconds, that the page marks."""
 
 
-def render(title: str, goal: Goal | None, min_calls: int, source: dict[str, Any], more: Sequence[str] = ()) -> str:
-    """`source` says where the calls come from, and `more` is HTML that holds them and their checks."""
+def render(title: str, objective: Objective | None, source: Mapping[str, Any], checks: str = "", batches: str = "") -> str:
+    """`source` has the settings that differ between the two pages. `checks` and `batches` are HTML."""
     settings = {
         "figures": [
             {
@@ -24,30 +30,53 @@ def render(title: str, goal: Goal | None, min_calls: int, source: dict[str, Any]
                 "unit": figure.unit,
                 "title": figure.title,
                 "formula": figure.formula,
-                "ranked": figure not in summary.UNRANKED,
+                "moreIsBetter": more_is_better(figure),
+                "isWait": summariser.slowest(figure) == summariser.slowest(catalog.STREAM_WAIT),
                 "prefill": figure in prefill.FIGURES,
             }
-            for figure in (*CALL_FIGURES, *SESSION_FIGURES)
+            for figure in (*CALL_FIGURES, *SESSION_FIGURES, batch.REST_TIME)
         ],
-        "rankedBy": [figure.key for figure in summary.RANKED_BY],
         "points": POINTS,
-        "minCalls": min_calls,
-        "dimensions": groups.SHORT_NAMES,
-        "fromReply": sorted(groups.FROM_REPLY),
+        "dimensions": dimensions.SHORT_NAMES,
+        "unanswered": {"points": ranking.UNANSWERED_POINTS, "from": ranking.UNANSWERED_FROM},
         "withheld": names.WITHHELD_REASONS,
         "prefillFrom": PREFILL_FROM,
-        "goal": goal and _goal(goal),
+        "dryFrom": DRY_FROM,
+        "marks": [mark.value for mark in Mark],
+        "objective": objective and {"on": objective.on, "limits": objective.limits._asdict()},
         **source,
     }
-    layout = (resources.files(__package__) / "viewer.html").read_text("utf-8")
-    body = "\n".join([layout, frame.data(json.dumps(settings, allow_nan=False), "settings"), *more])
+    layout = (resources.files(__package__) / "viewer.html").read_text("utf-8").replace("<!-- checks -->", checks)
+    body = "\n".join([layout, frame.data(json.dumps(settings, allow_nan=False), "settings"), batches])
     return frame.render(title, body, "viewer", live=source["live"])
 
 
-def _goal(goal: Goal) -> dict[str, Any]:
+def conclusions(findings: Findings) -> dict[str, Any]:
+    """The settings that hold the verdicts. The script shows these words, and writes none of its own."""
+    banners = [
+        {"tone": frame.TONES[each.passed], "sentence": printable(each.sentence), "more": list(map(printable, each.details))}
+        for each in findings.verdicts()
+    ]
+    if not banners and findings.calls.calls:
+        banners.append({"tone": "plain", "sentence": _facts(findings), "more": []})
+    banners += [{"tone": "warn", "sentence": printable(each), "more": []} for each in findings.outages()]
+    standings = findings.judgement.groups if findings.judgement else []
     return {
-        "on": goal.on,
-        "percent": goal.percent.as_integer_ratio(),
-        "parts": {name: str(limits) for name, limits in goal.parts().items()},
-        "limits": goal.limits._asdict(),
+        "verdicts": banners,
+        "by": [each._asdict() for each in findings.calls.by],
+        "minCalls": findings.calls.min_calls,
+        "missedGroups": [key(each.key or ()) for each in standings if each.met is False],
     }
+
+
+def key(values: dimensions.Key) -> list[str | None]:
+    """A group's key as the script has it."""
+    return [value and batch.shown(value) for value in values]
+
+
+def _facts(findings: Findings) -> str:
+    """What stands in for a verdict where no limit was given."""
+    failed = sum(group.errors.total() for group in findings.calls.groups)
+    given_up = sum(group.given_up for group in findings.calls.groups)
+    facts = f"Of {count(findings.calls.calls, 'call')}, {failed:,} failed and {given_up:,} had no answer when the app gave up."
+    return f"{facts} For a verdict, give a limit such as --ttft 2s."

@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 
 import pytest
-from support.call_logs import START, call, document, failure, report, session, stream, write
+from support.call_logs import START, call, document, failure, session, stream, write
 from support.commands import eventually
 from support.pages import WIDE, address, assert_says_what_report_does, reading
 
@@ -144,7 +144,15 @@ def test_filters_are_exact(reader, control, option, number):
 
 
 @pytest.mark.parametrize(
-    ("text", "numbers"), [("eu", ["70", "0"]), ("talk-7", ["3", "2"]), ("req_1", ["1", "0"]), ("talk", ["0", "0"]), ("429", ["1", "0"]), ("search", ["1", "1"])]
+    ("text", "numbers"),
+    [
+        ("eu", ["70", "0"]),
+        ("talk-7", ["3", "2"]),
+        ("req_1", ["1", "0"]),
+        ("talk", ["0", "0"]),
+        ("429", ["1", "0"]),
+        ("search", ["1", "1"]),
+    ],
 )
 def test_find_takes_a_whole_id_or_value(reader, text, numbers):
     reader.find(text)

@@ -22,7 +22,17 @@ def reader(chromium, tmp_path_factory):
 
     at(0, asked("planner", 1.0, **{names.TOOL_CALLS: ["search"]}))
     at(0.5, asked("titler", 1.0))
-    at(3, session("lookup", {names.SPAN_ID: "b" * 16, names.SESSION_SPAN_ID: "a" * 16}, calls=0, duration=1.0, model_time=0.0, other_time=1.0))
+    at(
+        3,
+        session(
+            "lookup",
+            {names.SPAN_ID: "b" * 16, names.SESSION_SPAN_ID: "a" * 16},
+            calls=0,
+            duration=1.0,
+            model_time=0.0,
+            other_time=1.0,
+        ),
+    )
     at(5, asked("planner", 1.0))
     parts = {"model_time": 2.5, "other_time": 4.5, "retry_time": 2.0}
     at(0, session("agent", {names.SPAN_ID: "a" * 16}, calls=3, duration=7.0, **parts))
@@ -54,7 +64,7 @@ def test_a_gap_keeps_its_tool_past_a_parallel_call_and_tool_time_has_its_own_col
     assert nested.evaluate(colour) == key.evaluate(colour) != f"rgb{tuple(bytes.fromhex(overhead[1:]))}"
 
 
-@pytest.mark.parametrize(("outcome", "listed"), [("error", ["crashed error KeyError"]), ("ok", ["agent"])])
+@pytest.mark.parametrize(("outcome", "listed"), [("error", ["crashed error KeyError"]), ("ok", ["agent", "lookup"])])
 def test_a_session_that_failed_in_a_tool_has_that_outcome(reader, outcome, listed):
     reader.go(tab="sessions")
     reader.choose("Outcome", outcome)

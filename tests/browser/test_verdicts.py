@@ -1,6 +1,7 @@
 """The page judges as `report` does, and never looks healthy over calls that were not served."""
 
 import itertools
+import random
 from datetime import timedelta
 
 import pytest
@@ -69,12 +70,28 @@ def test_groups_are_ranked_by_a_typical_reply_and_failing_never_helps(show, tmp_
         ("1", "prompt", "1.20s"),
         ("2", "late", "2.50s"),
         ("3*", "hangs", "322ms"),
-        ("4", "down", "no answer"),
         ("unranked", "few", "2.10s"),
+        ("unranked", "down", "no answer"),
     ]
-    assert [(str(place["rank"]), place["by"]["model"]) for place in document(log)["ranking"]["places"][:4]] == [
-        (place.rstrip("*"), model) for place, model, _ in shown[:4]
-    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_ranking_of_any_view_is_that_of_the_report(show, tmp_path, seed):
+    chance, records = random.Random(seed), []
+    for model in range(12):
+        wait, failing = chance.uniform(0.1, 2), chance.choice([0, 0, 0.08, 0.2, 0.35, 0.6])
+        speed = [chance.uniform(30, 300), None, 50.0][seed]
+        for _ in range(chance.randint(15, 60)):
+            ended_by = chance.choice(["error", "cancelled", "interrupted"]) if chance.random() < failing else "token"
+            record = call(wait * chance.uniform(1, 2), ended_by, speed=speed)
+            records.append((cases.whole(wait) if (seed, model) == (2, 0) else record) | {"team": f"t{model}"})
+    log = write(tmp_path / "calls.jsonl", records)
+    reader, ranking = show("saved", log), document(log, "--by", "team")["ranking"]
+    reader.choose("Group by", "team")
+    assert ranking["basis"] == ["typical reply", "wait", "duration"][seed]
+    assert ranking["basis"] in reader.card("Ranking").locator("header").text_content()
+    shown = {row["team"]: row["#"].rstrip("*") for row in reader.table("Ranking")}
+    assert shown == {each["by"]["team"]: str(each["rank"] or "unranked") for each in ranking["groups"]}
 
 
 def test_the_trend_shows_an_outage_when_it_happened_and_draws_no_line_across_it(show, tmp_path):
@@ -110,7 +127,7 @@ def test_the_reasons_given_are_the_true_ones(show, tmp_path):
         call(0.5, model="broke", outcome="error"),
         call(0.5, model="text"),
         call(0.5, model="voice", speed=None, time_to_first_audio=0.5, withheld="audio"),
-        call(4.0, "interrupted", "barged"),
+        call(4.0, "interrupted", "barged") | {names.FINISH_REASONS: ["interrupted"]},
     ]
     reader = show("saved", write(tmp_path / "calls.jsonl", records), *LIMIT)
     reader.go(tab="calls")

@@ -23,7 +23,9 @@ from ..analysis.rows import Rows
 REST_TIME = Figure(
     "tokenpace.session.rest_time", catalog.SECONDS, "Time in tools and the app", "Other time minus retry time"
 )
-REST_TIME_SQL = "CASE WHEN session_other_time >= 0 THEN greatest(session_other_time - coalesce(session_retry_time, 0), 0) END"
+REST_TIME_SQL = (
+    "CASE WHEN session_other_time >= 0 THEN greatest(session_other_time - coalesce(session_retry_time, 0), 0) END"
+)
 FAILING = summariser.slowest(catalog.DURATION)
 """SQL for whether a row failed or went unanswered."""
 
@@ -62,7 +64,8 @@ def encode(number: int, calls: Rows, sessions: Rows, lines: Mapping[int, str], o
 def _part(noun: str, rows: Rows, lines: Mapping[int, str], objective: Objective | None) -> dict[str, Any]:
     figures = CALL_FIGURES if noun == "call" else SESSION_FIGURES
     flags = _FLAGS | {
-        f"uncounted.{each.key}": f"{column(each.name)} IS NOT NULL AND NOT ({summariser.counts(each)})" for each in figures
+        f"uncounted.{each.key}": f"{column(each.name)} IS NOT NULL AND NOT ({summariser.counts(each)})"
+        for each in figures
     }
     numbers = rows.arrays(
         {each.name: column(each.name) for each in figures}
@@ -88,7 +91,9 @@ def _marks(rows: Rows, objective: Objective) -> dict[str, Sequence[str]]:
     def why(found: tuple[tuple[Mark, str | None], ...]) -> str:
         mark, reason = found[-1]
         if reason in (None, "late"):
-            alike = (part for part, each in zip(parts, found, strict=True) if part in Limits._fields and each == found[-1])
+            alike = (
+                part for part, each in zip(parts, found, strict=True) if part in Limits._fields and each == found[-1]
+            )
             return f"{mark.value.capitalize()}: {'; '.join(str(parts[part]) for part in alike)}."
         return f"{mark.value.capitalize()}: {judge.REASONS[reason]}."
 
@@ -103,7 +108,9 @@ def _texts(lines: Sequence[str]) -> dict[str, dict[int, Any]]:
     for row, line in enumerate(lines):
         record = json.loads(line)
         if record.get(names.WITHHELD) or record.get(names.OUTCOME) not in ("ok", None):
-            record[f"{_OWN}why_no_speed"] = why_no_speed({key: each for key, each in record.items() if each is not None})
+            record[f"{_OWN}why_no_speed"] = why_no_speed(
+                {key: each for key, each in record.items() if each is not None}
+            )
         for key in record.keys() - _NOT_TEXTS:
             if (value := record[key]) is not None:
                 columns[key][row] = value if type(value) is str else _text(value)
@@ -126,7 +133,12 @@ def _coded(columns: Mapping[str, Mapping[int, str]], size: int) -> Iterator[dict
     for key, values in sorted(columns.items()):
         distinct: dict[str, int] = {}
         codes = [distinct.setdefault(value, len(distinct)) for value in values.values()]
-        yield {"key": shown(key), **_rows(list(values), size), "texts": list(map(shown, distinct)), "codes": _packed(codes, "<u4")}
+        yield {
+            "key": shown(key),
+            **_rows(list(values), size),
+            "texts": list(map(shown, distinct)),
+            "codes": _packed(codes, "<u4"),
+        }
 
 
 def _numbers(columns: Mapping[str, Floats]) -> Iterator[dict[str, Any]]:

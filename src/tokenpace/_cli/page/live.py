@@ -80,7 +80,9 @@ class LivePage:
 
     def _conclusions(self) -> dict[str, Any]:
         found = findings.find(self._log, objective=self._objective, figures=())
-        kept = f"The newest {found.calls.calls + found.operations.calls:,} calls are kept; older ones have been dropped."
+        kept = (
+            f"The newest {found.calls.calls + found.operations.calls:,} calls are kept; older ones have been dropped."
+        )
         note = kept if self._dropped else f"Up to about {MOST_CALLS:,} of the newest calls are kept."
         return viewer.conclusions(found) | {"notes": [note]}
 

@@ -20,8 +20,10 @@ function timed(subject, groups) {
   const tokens = counted.length ? percentileOf(sortedValues(section, counted, OUTPUT), 50) : null;
   const paces = new Map(groups.map((group) => [group, median(group, "time_per_output_token")]));
 
-  const contenders = groups.filter((group) => group.awaited >= settings.minCalls);
-  const working = (contenders.length ? contenders : groups).filter((group) => group.failing < group.awaited);
+  // Small groups are not ranked, so they must not decide how the others are.
+  const alive = groups.filter((group) => group.failing < group.awaited);
+  const large = alive.filter((group) => group.awaited >= settings.minCalls);
+  const working = large.length ? large : alive;
   const allStream = working.every((group) => {
     const waits = sample(subject, group.rows, FIGURES.stream_wait).served.length;
     return 2 * waits >= group.awaited - group.unanswered;
@@ -42,9 +44,9 @@ export function rank(subject, groups) {
   const { basis, tokens, of } = timed(subject, groups);
   const all = groups.map((group) => ({ ...group, seconds: of(group) }));
   const share = (group) => group.unanswered / Math.max(group.awaited, 1);
-  const rest = all.filter((group) => group.awaited >= settings.minCalls && group.seconds !== null);
+  const rest = all.filter((group) => group.awaited >= settings.minCalls && Number.isFinite(group.seconds));
   const byShare = rest.sort((a, b) => share(a) - share(b)).slice();
-  rest.sort((a, b) => a.seconds - b.seconds || 0);
+  rest.sort((a, b) => a.seconds - b.seconds);
   const ranked = [];
   let slowest = 0;
   for (const mostReliable of byShare) {
@@ -61,5 +63,6 @@ export function rank(subject, groups) {
       slowest = Math.max(slowest, group.seconds);
     }
   }
-  return { basis, tokens, groups: [...ranked, ...all.filter((group) => !group.rank)] };
+  const unranked = all.filter((group) => !group.rank).sort((a, b) => a.seconds - b.seconds || 0);
+  return { basis, tokens, groups: [...ranked, ...unranked] };
 }

@@ -23,7 +23,10 @@ _COUNTS = ("calls", "awaited", "unanswered", "failing", "cancelled", "errors", "
 
 def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) -> str:
     log, objective = findings.log, findings.judgement and findings.judgement.objective
-    (calls, calls_from), (sessions, sessions_from) = _held(log.everything.where("section <> 'session'")), _held(log.sessions)
+    (calls, calls_from), (sessions, sessions_from) = (
+        _held(log.everything.where("section <> 'session'")),
+        _held(log.sessions),
+    )
     numbers = sorted(line for rows in (calls, sessions) for (line,) in rows.select("line"))
     encoded = batch.encode(0, calls, sessions, dict(zip(numbers, log.lines(numbers), strict=True)), objective)
 
@@ -31,7 +34,7 @@ def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) ->
     source = viewer.conclusions(findings) | {
         "live": False,
         "name": name + (f", against {_names(baselines)}" if baselines else ""),
-        "figure": findings.figures[0].key,
+        "figure": next((figure.key for figure in findings.calls.figures), None),
         "notes": findings.omissions(),
     }
     if held_from > -inf:
@@ -61,10 +64,13 @@ def _whole_log(findings: Findings) -> dict[str, Any]:
     summaries = {"calls": findings.calls, "operations": findings.operations, "sessions": findings.sessions}
     groups = {name: _groups(summary, findings.judgement) for name, summary in summaries.items()}
     for key, values in findings.sessions.rows.values(findings.sessions.by, batch.REST_TIME_SQL).items():
-        groups["sessions"][key]["figures"][batch.REST_TIME.key] = _spread(Spread.of(values, findings.sessions.min_calls))
+        groups["sessions"][key]["figures"][batch.REST_TIME.key] = _spread(
+            Spread.of(values, findings.sessions.min_calls)
+        )
     groups["calls"] = {
         # JSON has no infinity.
-        group.key: groups["calls"][group.key] | {"rank": rank, "seconds": "Infinity" if seconds == inf else seconds, "heldBack": held_back}
+        group.key: groups["calls"][group.key]
+        | {"rank": rank, "seconds": "Infinity" if seconds == inf else seconds, "heldBack": held_back}
         for group, rank, seconds, held_back in findings.ranking.places
     }
     return {

@@ -20,7 +20,9 @@ DRY_FROM = 0.05
 """The shortest gap in a spoken reply, in seconds, that the page marks."""
 
 
-def render(title: str, objective: Objective | None, source: Mapping[str, Any], checks: str = "", batches: str = "") -> str:
+def render(
+    title: str, objective: Objective | None, source: Mapping[str, Any], checks: str = "", batches: str = ""
+) -> str:
     """`source` has the settings that differ between the two pages. `checks` and `batches` are HTML."""
     settings = {
         "figures": [
@@ -54,7 +56,11 @@ def render(title: str, objective: Objective | None, source: Mapping[str, Any], c
 def conclusions(findings: Findings) -> dict[str, Any]:
     """The settings that hold the verdicts. The script shows these words, and writes none of its own."""
     banners = [
-        {"tone": frame.TONES[each.passed], "sentence": printable(each.sentence), "more": list(map(printable, each.details))}
+        {
+            "tone": frame.TONES[each.passed],
+            "sentence": printable(each.sentence),
+            "more": list(map(printable, each.details)),
+        }
         for each in findings.verdicts()
     ]
     if not banners and findings.calls.calls:
@@ -78,5 +84,5 @@ def _facts(findings: Findings) -> str:
     """What stands in for a verdict where no limit was given."""
     failed = sum(group.errors.total() for group in findings.calls.groups)
     given_up = sum(group.given_up for group in findings.calls.groups)
-    facts = f"Of {count(findings.calls.calls, 'call')}, {failed:,} failed and {given_up:,} had no answer when the app gave up."
+    facts = f"{failed:,} of {count(findings.calls.calls, 'call')} failed, and the app gave up {given_up:,} unanswered."
     return f"{facts} For a verdict, give a limit such as --ttft 2s."

@@ -21,13 +21,13 @@ CAUSES = {
     "/slow-provider": "first token",
     "/throttled": "retries",
     "/failover": "retries",
-    "/deadline": "given up",
+    "/deadline": "first token",
     "/slow-tool": TOOL,
-    "/blocked-loop": "blocked",
+    "/blocked-loop": "blocked loop",
     "/rewrite": "generation",
-    "/guardrail": "app",
+    "/guardrail": "overhead",
 }
-"""Each route, and what is planted in it. The blocked loop holds up every route of its process."""
+"""Each route, and the cause that is planted in it, as `report` names it. A blocked loop holds up all routes."""
 
 _ANSWER = "event: answer"
 
@@ -45,11 +45,14 @@ def app():
     import tokenpace
 
     tokenpace.instrument(request_usage=True)
-    provider, quick = Provider(), chat(0.1, 0.3, tokens=5)
+    provider, urls, quick = Provider(), {}, chat(0.1, 0.3, tokens=5)
     client = openai.AsyncOpenAI(base_url=provider.url, api_key="unused")
 
     async def ask(*replies, model="main", retries=2):
-        api = client.with_options(base_url=f"{provider.play(*replies).url}/v1", max_retries=retries)
+        script = repr(replies)
+        if len(replies) > 1 or script not in urls:  # A play of several replies serves them once only.
+            urls[script] = (await asyncio.to_thread(provider.play, *replies)).url
+        api = client.with_options(base_url=f"{urls[script]}/v1", max_retries=retries)
         async with await api.chat.completions.create(model=model, messages=[], stream=True) as stream:
             async for piece in stream:
                 if piece.choices and (text := piece.choices[0].delta.content):
@@ -109,18 +112,20 @@ def app():
         yield held
 
     def route(body):
+        async def stamped(pieces, start):
+            async for piece in pieces:
+                yield piece if piece.startswith(":") else f"id: {time.perf_counter() - start}\n{piece}"
+
         async def respond(healthy: bool = False):
-            return fastapi.responses.StreamingResponse(body(0 if healthy else DELAY), media_type="text/event-stream")
+            pieces = stamped(body(0 if healthy else DELAY), time.perf_counter())
+            return fastapi.responses.StreamingResponse(pieces, media_type="text/event-stream")
 
         return respond
 
-    async def warm_up():
-        """A process's first call loads much of the SDK and the exporters, which is none of the planted causes."""
-        await whole(ask(chat(0, 0, tokens=1), model="warm-up"))
-
     @contextlib.asynccontextmanager
     async def lifespan(_):
-        await warm_up()
+        # A process's first call loads much of the SDK and the exporters, which is none of the planted causes.
+        await whole(ask(chat(0, 0, tokens=1), model="warm-up"))
         yield
         provider.close()
 
@@ -144,20 +149,24 @@ class Visit(NamedTuple):
     wait: float
     """From sending the request until the first piece of the answer, or else until the end of the response."""
     answered: bool
+    in_the_app: float
+    """The part of the wait that passed inside the route. The rest is the way there and back."""
 
 
-def visit(url, routes, *, healthy=False, apart=0.05):
+def visit(url, routes, *, healthy=False, apart=0.1):
     """Requests each of `routes`, starting one every `apart` seconds, and returns their visits in that order."""
     import httpx
 
     async def one(http, route, after):
         await asyncio.sleep(after)
-        start, wait = time.perf_counter(), None
+        start, wait, stamp = time.perf_counter(), None, 0.0
         async with http.stream("GET", route, params={"healthy": healthy}) as response:
             async for line in response.raise_for_status().aiter_lines():
-                if wait is None and line == _ANSWER:
+                if wait is None and line.startswith("id: "):
+                    stamp = float(line.removeprefix("id: "))
+                elif wait is None and line == _ANSWER:
                     wait = time.perf_counter() - start
-        return Visit(route, wait or time.perf_counter() - start, wait is not None)
+        return Visit(route, wait or time.perf_counter() - start, wait is not None, stamp)
 
     async def crowd():
         limits = httpx.Limits(max_connections=None)

@@ -9,7 +9,7 @@ from typing import Any
 from . import now
 
 SHORTEST_STALL = 0.05
-_PERIOD = 0.025
+PERIOD = 0.025
 
 
 def running_asyncio_loop() -> Any:
@@ -38,12 +38,12 @@ class _LoopTimer:
         """A running total, with the stall that is going on now."""
         due, past = self.due, self._past_stalls
         # A stall began at some time in the period before the timer was due: on average, in the middle.
-        stall = 0.0 if due is None else now() - due + _PERIOD / 2
+        stall = 0.0 if due is None else now() - due + PERIOD / 2
         return past + stall if stall >= SHORTEST_STALL else past
 
     def ring(self) -> bool:
         """Returns whether to ring again after a period."""
-        self.due, self._past_stalls = now() + _PERIOD if self.watches else None, self.stalled()
+        self.due, self._past_stalls = now() + PERIOD if self.watches else None, self.stalled()
         return self.due is not None
 
 
@@ -53,12 +53,12 @@ _timers: weakref.WeakKeyDictionary[Any, _LoopTimer] = weakref.WeakKeyDictionary(
 def _ring_on_asyncio(timer: _LoopTimer, loop: Any) -> None:
     """A callback rather than a task, which the app would find in `all_tasks`."""
     if timer.ring():
-        loop.call_later(_PERIOD, _ring_on_asyncio, timer, loop, context=contextvars.Context())
+        loop.call_later(PERIOD, _ring_on_asyncio, timer, loop, context=contextvars.Context())
 
 
 async def _ring_on_trio(timer: _LoopTimer) -> None:
     while timer.ring():
-        await sys.modules["trio"].sleep(_PERIOD)
+        await sys.modules["trio"].sleep(PERIOD)
 
 
 class StallWatch:
@@ -79,7 +79,7 @@ class StallWatch:
         if asyncio_loop:
             _ring_on_asyncio(timer, loop)
         else:
-            timer.due = now() + _PERIOD  # The task starts only on the next turn, which a stall would put off.
+            timer.due = now() + PERIOD  # The task starts only on the next turn, which a stall would put off.
             sys.modules["trio"].lowlevel.spawn_system_task(_ring_on_trio, timer, name="tokenpace")
 
     def stop(self) -> None:

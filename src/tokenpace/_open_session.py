@@ -15,7 +15,8 @@ from ._clock.stalls import StallWatch
 from ._core import catalog, names
 from ._core.call import Call, CallRecord
 from ._core.figures import Attributes
-from ._core.sessions import SessionTally, is_output
+from ._core.session_wait import is_output
+from ._core.sessions import SessionTally
 from ._export.exporter import Ended, Exporter, Recording
 from ._guard import guarded, warn_once
 
@@ -171,6 +172,7 @@ class OpenSession:
         with self._lock:
             if not self.left:
                 self.left, self._outcome, self._error, self._latest = True, outcome, error, now()
+                self._stalls.note(self._latest)
                 self._on_leaving()
                 self._end_if_over()
 
@@ -190,6 +192,7 @@ class OpenSession:
 
     def _end_if_over(self) -> None:
         if self.over:
+            self._stalls.note(self._latest)
             self._stalls.stop()
             if self._outer:
                 self._outer[-1]._inner.discard(self)

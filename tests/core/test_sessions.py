@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tokenpace._core.bounds import Bounds, exactly
 from tokenpace._core.call import Call
 from tokenpace._core.reply import Content, Frame, Reply, Request
-from tokenpace._core.sessions import SessionTally, is_output
+from tokenpace._core.session_wait import is_output
+from tokenpace._core.sessions import SessionTally
 
 TEXT, TOOL_CALL, REASONING, AUDIO = Content.TEXT, Content.TOOL_CALL, Content.REASONING, Content.AUDIO
 

@@ -191,6 +191,24 @@ def test_a_request_is_blocked_before_its_first_call_too(seen):
     assert seen.sessions()[0]["session.blocked_time"] >= 0.13
 
 
+def test_the_time_until_a_dropped_stream_is_collected_is_no_stall(provider, seen):
+    kept = []
+
+    async def app():
+        with tokenpace.session("chat"):
+            await asyncio.sleep(0.5)
+            kept.append(openai_client(play).chat.completions.create(**CHAT))
+
+    play = provider.play(chat(60))
+    asyncio.run(app())
+    time.sleep(0.6)
+    kept.clear()
+    gc.collect()
+    tokenpace.flush()
+    (session,) = seen.sessions()
+    assert session["session.blocked_time"] <= session["session.duration"] - 0.25
+
+
 def test_with_no_loop_there_is_no_blocked_time(seen):
     under_wsgi(stream(b"text"))
     assert "session.blocked_time" not in seen.sessions()[0]

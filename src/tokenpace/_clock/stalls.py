@@ -67,7 +67,7 @@ class StallWatch:
     def __init__(self) -> None:
         self._timer: _LoopTimer | None = None
         self.seconds: float | None = None
-        """Known after `stop`, if there was a loop."""
+        """As of the last `note`. None if there is no loop."""
         asyncio_loop = running_asyncio_loop()
         if (loop := asyncio_loop or _running_trio()) is None:
             return
@@ -82,8 +82,13 @@ class StallWatch:
             timer.due = now() + PERIOD  # The task starts only on the next turn, which a stall would put off.
             sys.modules["trio"].lowlevel.spawn_system_task(_ring_on_trio, timer, name="tokenpace")
 
-    def stop(self) -> None:
-        """Safe from any thread. Only the first time counts."""
+    def note(self, at: float) -> None:
+        """Brings `seconds` up to the time `at`. If that is past, all the time since may have been a later stall."""
         if timer := self._timer:
-            self._timer, self.seconds = None, max(timer.stalled() - self._before, 0.0)
+            self.seconds = max(timer.stalled() - self._before - (now() - at), self.seconds or 0.0)
+
+    def stop(self) -> None:
+        """Safe from any thread."""
+        if timer := self._timer:
+            self._timer = None
             timer.watches.discard(self)

@@ -1,43 +1,17 @@
-"""Adds the calls of one session up into the session's figures. It reads no clock: every event comes with its time.
-
-A session's wait ends at the first of these that applies:
-
-1. The moment that the app names.
-2. Where the session's output can be seen: the first output while a call is streaming text or audio. If there is none,
-   the app held its answer back, so take the last text that any output followed, and the first output after it.
-3. Where it cannot: the first streamed text, or else the end of the last whole reply that asks for no tools.
-
-Text that was held back or came whole may have been only a step, such as a rewritten query, and the output after it an
-apology. So it is no answer if the session failed or was cancelled, or if its last call before its last output did.
-"""
+"""Adds the calls of one session up into the session's figures. It reads no clock: every event comes with its time."""
 
 import math
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import catalog, names
 from .bounds import trusted
 from .call import Call, CallRecord
 from .figures import Attributes
+from .session_wait import SessionWait, first_text
 
 RACE_MARGIN = 0.25
 """Seconds within which an app drops the loser of a race. A call that it drops at another time has met a deadline."""
-
-_FAILURES = ("error", "cancelled")
-_STOPPED_FOR_TOOLS = {"tool_calls", "tool_use", "tool_call", "function_call"}
-_KEEP_ALIVE = r"\s*(?::[^\r\n]*[\r\n]\s*)*"
-_KEEP_ALIVE_TEXT, _KEEP_ALIVE_BYTES = re.compile(_KEEP_ALIVE), re.compile(_KEEP_ALIVE.encode())
-
-
-def is_output(chunk: object) -> bool:
-    """False for what only keeps a connection alive: nothing, white space, or comments of server-sent events."""
-    if isinstance(chunk, str):
-        return not _KEEP_ALIVE_TEXT.fullmatch(chunk)
-    if isinstance(chunk, (bytes, bytearray, memoryview)):
-        return not _KEEP_ALIVE_BYTES.fullmatch(chunk)
-    return chunk is not None
 
 
 class _Rival(NamedTuple):
@@ -45,11 +19,6 @@ class _Rival(NamedTuple):
 
     first_token: float
     ended: float
-
-
-class _CallEnding(NamedTuple):
-    at: float = -math.inf
-    outcome: str = "ok"
 
 
 @dataclass(slots=True)
@@ -71,7 +40,7 @@ class SessionTally:
         """What a call does after this moment is no part of the session."""
         self.awaits_output = False
         """False while further output would change no figure, which is so for nearly every chunk of a stream."""
-        self._wait, self._split = _SessionWait(), _TimeSplit()
+        self._wait, self._split = SessionWait(), _TimeSplit()
         self._first_tokens, self._first_token_time = 0, 0.0
         self._tokens, self._provider_time = 0, 0.0
 
@@ -88,7 +57,7 @@ class SessionTally:
         self.awaits_output = False
         for call, meanwhile in self.open_calls.copy().items():  # A copy, as a finalizer may end a call.
             if meanwhile.output is None:
-                if _first_text(call) is not None:
+                if first_text(call) is not None:
                     meanwhile.output = at
                 else:
                     self.awaits_output = True
@@ -173,84 +142,9 @@ def _first_token(call: Call) -> float | None:
     return call.attempts[-1].first_token_read if call.attempts else None
 
 
-def _first_text(call: Call) -> float | None:
-    """Likewise for text. A listener waits for the sound of a spoken reply, and not for its transcript."""
-    if not call.attempts:
-        return None
-    attempt = call.attempts[-1]
-    if attempt.first_audio_read is not None or (attempt.reply.audio_due and attempt.outcome != "ok"):
-        return attempt.first_audio_read
-    return attempt.first_text_read
-
-
 def _had_token(call: Call, record: CallRecord) -> bool:
     """Whether one arrived, even if the app never read it."""
     return _first_token(call) is not None or catalog.TIME_TO_FIRST_TOKEN.name in record.attributes
-
-
-def _is_whole_text(call: Call, found: Mapping[str, Any]) -> bool:
-    """Whether the app was handed an answer in one piece, and not a request for tools."""
-    if call.request.operation == "speech":
-        return bool(found[names.OUTCOME] == "ok")
-    stopped_for_tools = not _STOPPED_FOR_TOOLS.isdisjoint(map(str.lower, found.get(names.FINISH_REASONS, ())))
-    return found.get(names.WITHHELD) == "not_streamed" and not (stopped_for_tools or names.TOOL_CALLS in found)
-
-
-class _SessionWait:
-    """Rules 2 and 3 of this module's docstring."""
-
-    def __init__(self) -> None:
-        self.asked_for_text = False
-        self._first_streamed = self._output_while_streaming = math.inf
-        self._last_whole = self._output_after_text = self._last_output = -math.inf
-        self._holds_text = False
-        """No output has followed the latest text."""
-        self._last_call = self._last_call_before_output = _CallEnding()
-
-    def output(self, at: float) -> None:
-        self._last_output, self._last_call_before_output = at, self._last_call
-        if self._holds_text:
-            self._output_after_text, self._holds_text = at, False
-
-    def call_ended(self, record: CallRecord, outcome: str) -> None:
-        ending = _CallEnding(record.ended, outcome)
-        self._last_call = max(self._last_call, ending)
-        if record.start <= self._last_output:  # An app may apologise before the call that it has cancelled ends.
-            self._last_call_before_output = max(self._last_call_before_output, ending)
-
-    def add_reply(self, call: Call, record: CallRecord, output: float | None, cutoff: float) -> None:
-        """`output` is the first after the reply's first text, if one came before the call was recorded."""
-        self.asked_for_text = True
-        if (text := _first_text(call)) is not None and text <= cutoff:
-            self._first_streamed = min(self._first_streamed, text)
-        elif record.ended <= cutoff and _is_whole_text(call, record.attributes):
-            self._last_whole = max(self._last_whole, record.ended)
-        else:
-            return
-        if output is None:
-            self._holds_text = True
-        # A stream that is dropped without being closed is recorded late, and is dated by its last read.
-        elif output <= record.ended or record.attributes[names.OUTCOME] == "cancelled":
-            self._output_while_streaming = min(self._output_while_streaming, output)
-        else:
-            self._output_after_text = max(self._output_after_text, output)
-
-    def answered(self, of_session: str, sees_output: bool) -> float | None:
-        """A session inside a web request is told of the request's output, but may end before its answer is sent."""
-        if math.isfinite(self._output_while_streaming):
-            return self._output_while_streaming
-        if sees_output or (math.isfinite(self._output_after_text) and not self._holds_text):
-            at, last_call = self._output_after_text, self._last_call_before_output
-        elif math.isfinite(self._first_streamed):
-            return self._first_streamed
-        else:
-            at, last_call = self._last_whole, self._last_call
-        return at if math.isfinite(at) and of_session not in _FAILURES and last_call.outcome not in _FAILURES else None
-
-    def why_unanswered(self, of_session: str, cutoff: float) -> str:
-        of_last_call = self._last_call.outcome if self._last_call.at <= cutoff else "cancelled"
-        outcomes = (of_session, of_last_call, self._last_call_before_output.outcome)
-        return next((each for each in (*_FAILURES, "interrupted") if each in outcomes), "empty")
 
 
 class _TimeSplit:

@@ -1,11 +1,11 @@
 import random
-import socket
 
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from support import commands
+from support.collector import collecting
 from support.commands import TOKENPACE, eventually, finish, interrupt, running, saved, watching
 
-from tokenpace._cli.live import receiver, server
 from tokenpace._cli.live.demo import scenes
 
 DEMO = [*TOKENPACE, "demo"]
@@ -13,10 +13,8 @@ DEMO = [*TOKENPACE, "demo"]
 
 @pytest.fixture(scope="module")
 def dead_url():
-    """A port that is ours and refuses connections."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+    with commands.dead_url() as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
@@ -68,24 +66,18 @@ def test_the_figures_are_those_that_the_providers_were_set_to(tmp_path):
     assert flushed["tokenpace.withheld"] == "short_generation"
 
 
-class MetricNames(receiver._Handler):
-    """Notes the name of each metric that it is sent."""
-
-    def _receive(self, path, content_type):
-        body = self._sized_body()
-        if path == "/v1/metrics":
-            for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
-                self.server.names.update(metric.name for scope in resource.scope_metrics for metric in scope.metrics)
+def metric_names(collector):
+    exports = [ExportMetricsServiceRequest.FromString(body) for path, body in collector.posts if "metrics" in path]
+    scopes = [scope for export in exports for resource in export.resource_metrics for scope in resource.scope_metrics]
+    return {metric.name for scope in scopes for metric in scope.metrics}
 
 
 def test_the_loop_exports_metrics_as_it_goes_and_ends_at_ctrl_c(tmp_path):
-    collector = server.PageServer(0, None, MetricNames)
-    collector.names = set()
     command = [*DEMO, "--loop", "--save", tmp_path / "log"]
-    with collector.serving(), running(*command, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url) as demo:
-        eventually(lambda: {"tokenpace.calls", "tokenpace.session.duration"} <= collector.names)
+    with collecting() as collector, running(*command, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url) as demo:
+        eventually(lambda: {"tokenpace.calls", "tokenpace.session.duration"} <= metric_names(collector))
         assert interrupt(demo) == 0
-        assert any("median speed" in line for line in demo.out.rest())
+        assert "Ranking" in demo.out.rest()
     assert {record["feature"] for record in saved(tmp_path / "log")} == {"chat", "agent"}
 
 

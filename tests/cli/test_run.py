@@ -31,9 +31,17 @@ def app():
 def test_rows_and_a_summary_go_to_stderr_and_stdout_is_the_programs_own(app):
     result = finish(*RUN, "--", *app, "gpt")
     assert (result.returncode, result.stdout) == (0, "200\n")
-    row, _, headings, summary = result.stderr.splitlines()
+    row, *summary = result.stderr.splitlines()
     assert "12 in, 5 out" in row
-    assert (headings.split()[:3], summary.split()[:3]) == (["model", "provider", "calls"], ["gpt", "127.0.0.1", "1"])
+    assert ["1", "gpt", "127.0.0.1", "1"] in [line.split()[:4] for line in summary]
+
+
+def test_without_the_extra_rows_are_shown_and_saved(app, tmp_path):
+    extra = ("aiohttp", "duckdb", "msgspec", "numpy", "plotly", "rich", "yarl")
+    bare = f"import runpy, sys; sys.modules.update(dict.fromkeys({extra})); runpy.run_module('tokenpace')"
+    result = finish(*PYTHON, bare, "run", "--save", tmp_path / "log", "--", *app, "gpt")
+    assert (result.returncode, len(saved(tmp_path / "log"))) == (0, 1)
+    assert "12 in, 5 out" in result.stderr and "pip install '.[cli]'" in result.stderr
 
 
 def test_children_are_measured_and_their_stderr_is_left_alone(app, tmp_path):
@@ -52,10 +60,9 @@ def test_a_row_is_shown_while_the_program_still_runs(app):
 def test_a_session_has_a_row_and_a_summary_of_its_own_and_is_no_call(app, tmp_path):
     program = f"import tokenpace\nwith tokenpace.session('checkout'): exec({APP!r})"
     result = finish(*RUN, "--save", tmp_path / "log", "--", *PYTHON, program, app[-1], "gpt")
-    call, session, _, _, calls, _, headings, sessions = result.stderr.splitlines()
+    call, session, *summary = result.stderr.splitlines()
     assert call.endswith("session checkout") and session.split()[1:5] == ["checkout", "session", "1", "call"]
-    assert (calls.split()[2], sessions.split()[:2]) == ("1", ["checkout", "1"])
-    assert headings.split()[:7] == ["session", "sessions", "mean", "duration", "model", "retries", "rest"]
+    assert ["checkout", "1"] in [line.split()[:2] for line in summary]
     assert [record.get("tokenpace.outcome") for record in saved(tmp_path / "log")] == ["ok", None]
 
 
@@ -117,7 +124,7 @@ def test_a_python_without_tokenpace_says_so_and_runs(tmp_path):
 
 def test_a_program_with_no_calls_is_told_what_may_be_wrong():
     message = finish(*RUN, "--", *PYTHON, "pass").stderr
-    assert all(words in message for words in ("no LLM calls were seen", "gRPC", "WebRTC", "tokenpace.measure"))
+    assert all(words in message for words in ("no LLM calls were seen", "--proxy", "gRPC", "tokenpace.measure"))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +133,6 @@ def test_a_program_with_no_calls_is_told_what_may_be_wrong():
         ([], "name a program"),
         (["--", "no-such-program"], "no such program"),
         (["app.py"], "run -- python app.py"),
-        (["--ttft", "2s", "--", "python"], "add --web"),
     ],
 )
 def test_a_program_that_cannot_run_is_one_line(command, message):

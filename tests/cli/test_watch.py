@@ -1,25 +1,24 @@
 import contextlib
 import gzip
-import os
-import re
 import socket
+import subprocess
 import sys
-import time
 import zlib
 from pathlib import Path
 
 import httpx
 import pytest
+from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from support.commands import PATIENCE, TOKENPACE, finish, interrupt, running, saved, watching
-from support.exports import CALL, SESSION, call_to, export, span
+from support.commands import PATIENCE, TOKENPACE, Lines, environment, finish, interrupt, peak_megabytes, saved, watching
+from support.exports import CALL, SESSION, call_to, export, json_export, span
 
-from tokenpace._cli.live.otlp import MAX_BODY
-from tokenpace._cli.live.server import MOST_CONNECTIONS
+from tokenpace._cli.live import otlp
+from tokenpace._cli.live.server import Server
 
-HEAD = b"POST /v1/traces HTTP/1.1\r\nContent-Type: application/x-protobuf\r\n"
-CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
+HEAD = b"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\n"
+WAITED = {"gen_ai.request.stream": True, "tokenpace.stream_wait": 4.3, "tokenpace.wait_outcome": "token"}
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -81,22 +80,15 @@ def test_control_characters_do_not_reach_the_terminal(watch):
 
 BAD_REQUESTS = {
     "announced as oversized, and not sent": (HEAD + b"Content-Length: 99999999999\r\n\r\n", 413),
-    "oversized": (whole(bytes(MAX_BODY + 1)), 413),
-    "oversized chunk": (CHUNKED + b"fffffffff\r\n", 413),
-    "oversized in sum": (CHUNKED + (b"100000\r\n" + bytes(1 << 20) + b"\r\n") * 5, 413),
-    "over-compressed": (whole(zlib.compress(bytes(MAX_BODY + 1)), b"Content-Encoding: deflate\r\n"), 413),
     "not gzip": (whole(export(CALL), b"Content-Encoding: gzip\r\n"), 400),
     "torn gzip": (whole(gzip.compress(export(CALL))[:-4], b"Content-Encoding: gzip\r\n"), 400),
-    "unknown compression": (whole(b"", b"Content-Encoding: \x1b[2J\r\n"), 415),
+    "unknown compression": (whole(b"", b"Content-Encoding: lz4\r\n"), 415),
     "not protobuf": (whole(b"\xff\xff\xff"), 400),
     "negative length": (HEAD + b"Content-Length: -1\r\n\r\n", 400),
-    "no length": (HEAD + b"\r\n", 400),
-    "negative chunk": (CHUNKED + b"-1\r\n", 400),
-    "overlong chunk": (CHUNKED + b"1\r\nabc\r\n", 400),
     "a web page's form": (whole(export(CALL)).replace(b"application/x-protobuf", b"text/plain"), 415),
-    "another site's script": (whole(export(CALL), b"Host: localhost\r\nOrigin: http://example.test\r\n"), 403),
+    "another site's script": (whole(export(CALL), b"Origin: http://example.test\r\n"), 403),
     "wrong path": (whole(export(CALL)).replace(b"/v1/traces", b"/"), 404),
-    "wrong method": (b"\x1b[2J / HTTP/1.1\r\n\r\n", 501),
+    "not HTTP": (b"\x1b[2J / HTTP/1.1\r\n\r\n", 400),
 }
 
 
@@ -105,10 +97,20 @@ def test_a_bad_request_is_refused_and_the_next_is_served(watch, name):
     request, status = BAD_REQUESTS[name]
     with socket.create_connection(("127.0.0.1", watch.port), PATIENCE) as connection:
         connection.sendall(request)
-        assert connection.recv(4096).startswith(b"HTTP/1.1 %d" % status)
+        assert connection.recv(4096).split()[1] == b"%d" % status
     line = watch.err.next()
     assert line.startswith("tokenpace: refused a request: ") and line.isprintable()
     assert_next_row_is_a_new_call(watch)
+
+
+def test_an_oversized_request_is_refused_with_a_status_message_in_its_own_encoding(watch):
+    chunked = post(watch, iter([bytes(1 << 20)] * 65))
+    headers = {"Content-Type": "application/json", "Content-Encoding": "deflate"}
+    compressed = post(watch, zlib.compress(bytes(otlp.MAX_BODY + 1), 1), **headers)
+    assert (chunked.status_code, chunked.headers["Content-Type"]) == (413, "application/x-protobuf")
+    assert (compressed.status_code, compressed.headers["Content-Type"]) == (413, "application/json")
+    for words in (Status.FromString(chunked.content).message, compressed.json()["message"]):
+        assert "over 64 MiB" in words and "over 64 MiB" in watch.err.next()
 
 
 def test_a_grpc_sender_is_told_what_to_set(watch):
@@ -121,7 +123,6 @@ def test_a_stalled_sender_holds_up_no_other(watch):
     with socket.create_connection(("127.0.0.1", watch.port)) as connection:
         connection.sendall(whole(export(CALL))[:-1])
         assert_next_row_is_a_new_call(watch)
-    assert "cut short" in watch.err.next()
 
 
 def test_a_port_in_use_is_one_line(watch):
@@ -137,13 +138,13 @@ def test_a_port_out_of_range_is_refused():
 
 def test_all_that_was_accepted_before_ctrl_c_is_saved_and_summed_up(tmp_path):
     log = tmp_path / "calls.jsonl"
-    with watching("--save", log) as watch:
-        post(watch, export(*[CALL] * 500, SESSION))
+    with watching("--save", log, "--ttft", "2s") as watch:
+        post(watch, export(*[{**CALL, **WAITED}] * 500, SESSION))
         assert interrupt(watch) == 0
         assert len(watch.out.rest()) == 501
-        *_, calls, _, _, sessions = watch.err.rest()
-        assert calls.split() == ["gpt", "openai", "500", "0", "0", "0", "125", "tok/s", "4.3s"]
-        assert sessions.split() == ["checkout", "1", "3.0s"]
+        summary = watch.err.rest()
+    assert any(line.startswith("Objective missed: 0% of 500 judged calls") for line in summary)
+    assert ["checkout", "1"] in [line.split()[:2] for line in summary]
     assert len(saved(log)) == 501
 
 
@@ -181,16 +182,22 @@ def test_it_listens_on_loopback_alone(watch):
     assert listening == [f"0100007F:{watch.port:04X}"]
 
 
-def test_without_the_extra_rows_are_printed_and_the_address_says_how_to_get_the_page():
-    bare = "import runpy, sys; sys.modules.update(numpy=None, plotly=None, msgspec=None); runpy.run_module('tokenpace')"
-    with running(sys.executable, "-c", bare, "watch", "--port", 0) as watch:
-        watch.url = watch.err.find(r"ENDPOINT=(\S+)")[1]
-        assert "pip install '.[cli]'" in get(watch, "/").text
-        assert_next_row_is_a_new_call(watch)
+def test_without_the_extra_it_says_how_to_get_it():
+    bare = "import runpy, sys; sys.modules.update(aiohttp=None); runpy.run_module('tokenpace')"
+    result = finish(sys.executable, "-c", bare, "watch", "--port", 0)
+    assert result.returncode == 2 and "pip install '.[cli]'" in result.stderr
 
 
-def peak_megabytes(process):
-    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6
+def test_it_ends_quietly_when_the_reader_of_its_rows_has_left():
+    command = [*TOKENPACE, "watch", "--port", "0"]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watch:
+        try:
+            watch.stdout.close()
+            watch.url = Lines(watch.stderr).find(r"ENDPOINT=(\S+)")[1]
+            assert post(watch, export(CALL)).status_code == 200
+            assert watch.wait(PATIENCE) == 141
+        finally:
+            watch.kill()
 
 
 def within(*tags, body):
@@ -201,59 +208,35 @@ def within(*tags, body):
 
 
 @linux
-def test_small_requests_that_swell_when_decoded_leave_it_under_300_mb():
-    many, ours = MAX_BODY // 2 - 100, within(0x4A, 0x0A, body=b"tokenpace.outcome")
-    nested = b"[" * 50 + b"]" * 50 + b","
-    floods = [
-        ("json", b"[%s[]]" % (nested * 160_000), 413),
-        ("json", b"[%s[]]" % (nested * 40_000), 413),
-        ("json", b'{"resourceSpans":[%s{}]}' % (b"{}," * 1_000_000), 413),
-        ("json", b'{"other":[%s0]}' % (b"0.0," * 1_000_000), 200),
-        ("x-protobuf", within(0x0A, 0x12, body=b"\x12\x00" * many + within(0x1A, body=ours)), 200),
-        ("x-protobuf", within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * many + ours), 200),
+def test_the_largest_requests_are_read_and_those_that_would_swell_are_not_within_the_stated_memory():
+    prompts = [{"gen_ai.prompt": "Is tokenpace.outcome \N{GRINNING FACE} ok, then? ".ljust(1 << 20)}] * 63
+    ours = within(0x4A, 0x0A, body=b"tokenpace.outcome")
+    requests = [
+        ("x-protobuf", export(*prompts, call_to("among-prompts")), 200),
+        ("json", json_export(*prompts, call_to("among-prompts")), 200),
+        ("json", b'{"resourceSpans":[%s0]}' % (b"0," * otlp.MAX_JSON_COMMAS), 413),
+        ("json", b'{"resourceSpans":[%s0]}' % (b"0," * (otlp.MAX_BODY // 2 - 20)), 413),
+        ("x-protobuf", within(0x0A, 0x12, body=b"\x12\x00" * (otlp.MAX_BODY // 2 - 20)), 413),
+        ("x-protobuf", within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * (otlp.MAX_BODY // 2 - 40) + ours), 200),
+        ("x-protobuf", within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * (otlp.MAX_SPAN // 2 - 40) + ours), 200),
     ]
     with watching() as watch:
-        for kind, body, status in floods:
-            headers = {"Content-Type": f"application/{kind}", "Content-Encoding": "gzip"}
-            assert post(watch, gzip.compress(body, 1), **headers).status_code == status
-        assert_next_row_is_a_new_call(watch)
-        assert peak_megabytes(watch) < 300
-
-
-@contextlib.contextmanager
-def stalled(watch, number, request):
-    """Connections that have each sent all of `request` but its last byte."""
-    with contextlib.ExitStack() as stack:
-        for _ in range(number):
-            connection = stack.enter_context(socket.create_connection(("127.0.0.1", watch.port), PATIENCE))
-            connection.sendall(request[:-1])
-        yield
+        for kind, body, status in requests:
+            assert post(watch, body, **{"Content-Type": f"application/{kind}"}).status_code == status
+        assert post(watch, gzip.compress(requests[0][1], 0), **{"Content-Encoding": "gzip"}).status_code == 200
+        assert all("among-prompts" in watch.out.next() for _ in range(3))
+        assert peak_megabytes(watch) < 400
 
 
 @linux
-def test_sixty_stalled_uploads_leave_it_serving_and_under_300_mb():
-    assert MOST_CONNECTIONS < 60
-    with watching() as watch, stalled(watch, 60, whole(bytes(MAX_BODY))):
+def test_stalled_uploads_past_the_most_connections_cost_the_oldest_their_place_and_little_memory():
+    with watching() as watch, contextlib.ExitStack() as stack:
+        before, stalled = peak_megabytes(watch), []
+        for _ in range(Server.most_connections + 5):
+            stalled.append(stack.enter_context(socket.create_connection(("127.0.0.1", watch.port), PATIENCE)))
+            stalled[-1].sendall(whole(bytes(1 << 20))[:-1])
         assert_next_row_is_a_new_call(watch)
         assert get(watch, "/").status_code == 200
-        assert peak_megabytes(watch) < 300
-
-
-@linux
-def test_with_no_free_descriptor_it_idles_and_then_makes_room():
-    resource = pytest.importorskip("resource")
-
-    def cpu_seconds():
-        times = Path(f"/proc/{watch.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
-
-    with watching() as watch:
-        assert_next_row_is_a_new_call(watch)
-        _, most = resource.prlimit(watch.pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(watch.pid, resource.RLIMIT_NOFILE, (3, most))
-        with stalled(watch, 6, HEAD):
-            before = cpu_seconds()
-            time.sleep(1)  # A loop that spins would use all of this.
-            assert cpu_seconds() - before < 0.2
-            resource.prlimit(watch.pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{watch.pid}/fd")) + 3, most))
-            assert_next_row_is_a_new_call(watch)
+        with contextlib.suppress(ConnectionResetError):
+            assert stalled[0].recv(1) == b""
+        assert peak_megabytes(watch) - before < 100

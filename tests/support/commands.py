@@ -6,10 +6,12 @@ import os
 import queue
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 TOKENPACE = [sys.executable, "-m", "tokenpace"]
 PATIENCE = 90
@@ -17,7 +19,7 @@ PATIENCE = 90
 
 def environment(**variables):
     """Without the settings of whoever runs the tests, which could send the calls elsewhere."""
-    theirs = re.compile(r"(OTEL|TOKENPACE|OPENAI)_.*|.*_PROXY", re.IGNORECASE)
+    theirs = re.compile(r"(OTEL|TOKENPACE|OPENAI|ANTHROPIC|GOOGLE|OLLAMA)_.*|.*_PROXY", re.IGNORECASE)
     kept = {name: value for name, value in os.environ.items() if not theirs.fullmatch(name)}
     return {**kept, "PYTHONIOENCODING": "utf-8", **{name: str(value) for name, value in variables.items()}}
 
@@ -94,6 +96,34 @@ def watching(*arguments):
         address = process.err.find(r"ENDPOINT=(http://127.0.0.1:(\d+))")
         process.url, process.port = address[1], int(address[2])
         yield process
+
+
+@contextlib.contextmanager
+def proxying(upstream, *arguments, **variables):
+    """`tokenpace proxy` on a free port."""
+    with running(*TOKENPACE, "proxy", upstream, "--port", "0", *arguments, **variables) as process:
+        address = process.err.find(r"http://127.0.0.1:(\d+)")
+        process.url, process.port = address[0], int(address[1])
+        yield process
+
+
+def base_urls(url):
+    """For `run --proxy`, so that no relay leads to a vendor."""
+    others = dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OLLAMA_HOST"), url)
+    return {"OPENAI_BASE_URL": f"{url}/v1", **others}
+
+
+@contextlib.contextmanager
+def dead_url():
+    """A port that is ours and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def peak_megabytes(process):
+    """On Linux."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def interrupt(process):

@@ -4,6 +4,8 @@ import sys
 
 from .._export.rows import printable
 
+GET_THE_EXTRA = "In a checkout of tokenpace, run: pip install '.[cli]'"
+
 
 class UsageError(Exception):
     """Bad input. `main` prints the message as one line and exits with status 2."""

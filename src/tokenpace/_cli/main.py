@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from .._version import VERSION
-from .errors import UsageError, say
+from .errors import GET_THE_EXTRA, UsageError, say
 
 # Each has a module with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 COMMANDS = {
     "demo": ("live.demo", "see it work, with no key and no network"),
     "watch": ("live.watch", "receive OTLP and print a row per call"),
-    "run": ("live.run", "measure an unchanged Python program"),
+    "run": ("live.run", "measure an unchanged program: Python, or any other with --proxy"),
+    "proxy": ("live.proxy", "relay calls to one upstream and measure them"),
     "report": ("report", "percentiles, rankings and comparisons from call logs"),
     "bench": ("bench", "benchmark models on the same clock as production"),
     "alerts": ("monitoring.alerts", "print Prometheus alert rules for a latency objective"),
@@ -36,10 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(argv)
     except ModuleNotFoundError as error:
-        return _refuse(
-            f"this command needs the 'cli' extra ({error.name} is missing). "
-            "In a checkout of tokenpace, run: pip install '.[cli]'"
-        )
+        return _refuse(f"this command needs the 'cli' extra ({error.name} is missing). {GET_THE_EXTRA}")
     except UsageError as error:
         return _refuse(str(error))
     except KeyboardInterrupt:

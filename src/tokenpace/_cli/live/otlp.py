@@ -1,36 +1,49 @@
-"""The body of an OTLP trace export in, records of the call log out. No I/O, and no trust in the sender."""
+"""The body of an OTLP trace export in, records of the call log out. No I/O, and no trust in the sender.
+
+An export is a list of resources, each a list of scopes, each a list of spans. To decode one whole could take gigabytes,
+as an empty span grows from 2 bytes to over 100. So those three lists are only split, which copies nothing, and the
+spans that may be tokenpace's are decoded one at a time, by OpenTelemetry's protobuf classes.
+"""
 
 import base64
 import json
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from http import HTTPStatus
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError
+from google.rpc import code_pb2, status_pb2  # type: ignore[import-untyped]
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span
 
 from ..._core import catalog, names
 from ..._export import calllog
 
 PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
-MAX_BODY = 4 << 20
-"""Before and after decompression, as in a Collector's gRPC receiver. An SDK's batch of 512 calls is about 1 MiB."""
+MAX_BODY = 64 << 20
+"""Before and after decompression. It is the most that OTLP's senders put in one request."""
+MAX_FIELDS = 500_000
+"""Resources, scopes, spans and the fields beside them. An SDK's batch has 512 spans, and a Collector's 8,192."""
+MAX_JSON_COMMAS = 3_000_000
+"""They bound the items that a list can have. 64 MiB of tokenpace's spans have about 1.6 million."""
+MAX_SPAN = 512 << 10
+"""A larger span is another library's, with a prompt that speaks of tokenpace."""
 
-_MAX_RECORDS = 10_000
-_MAX_SPAN = 64 << 10
-_MAX_JSON_PARTS = 200_000
-"""Objects and lists. A real export of the largest size has about half as many."""
 _MARKS = (names.OUTCOME, names.SESSION_CALLS)
+_MARKED = re.compile("|".join(map(re.escape, _MARKS)).encode())
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _FIGURES = {figure.name for figure in catalog.FIGURES.values()}
 _COUNTS = {*names.STANDARD_USAGE, names.ATTEMPTS, names.SESSION_CALLS}
 _LISTS = {names.RETRY_CAUSES, names.TOOL_CALLS}
+_VARINT, _LENGTH_DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+"""Protobuf's wire types."""
 
 
 class Refusal(Exception):
@@ -38,14 +51,15 @@ class Refusal(Exception):
         super().__init__(reason)
         self.status = status
 
-
-def malformed(reason: str) -> Refusal:
-    return Refusal(HTTPStatus.BAD_REQUEST, reason)
+    def body(self, content_type: str) -> bytes:
+        """OTLP's form for a failure: a `Status` message, encoded as the request was."""
+        status = status_pb2.Status(code=code_pb2.INVALID_ARGUMENT, message=f"tokenpace refused this request: {self}")
+        return json_format.MessageToJson(status).encode() if content_type == JSON else bytes(status.SerializeToString())
 
 
 def check_size(size: int) -> None:
     if size > MAX_BODY:
-        raise _too_large(f"its body holds over {MAX_BODY >> 20} MiB; lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
+        raise _too_large(f"its body holds over {MAX_BODY >> 20} MiB")
 
 
 def decompress(body: bytes, encoding: str) -> bytes:
@@ -57,74 +71,109 @@ def decompress(body: bytes, encoding: str) -> bytes:
     try:
         plain = inflater.decompress(body, MAX_BODY + 1)
     except zlib.error:
-        raise malformed(f"its body is not valid {encoding}") from None
+        raise _malformed(f"its body is not valid {encoding}") from None
     check_size(len(plain))
     if not inflater.eof or inflater.unused_data:
-        raise malformed(f"its body is not one whole {encoding} stream")
+        raise _malformed(f"its body is not one whole {encoding} stream")
     return plain
 
 
-def records(body: bytes, content_type: str) -> list[dict[str, Any]]:
+def records(body: bytes, content_type: str) -> Iterator[dict[str, Any]]:
     """One for each call and each session. Other spans are passed over."""
-    found: list[dict[str, Any]] = []
+    split, decode = (_split_json, _decode_json) if content_type == JSON else (_split_protobuf, _decode_protobuf)
     try:
-        for span in _json_spans(body) if content_type == JSON else _protobuf_spans(body):
-            if any(pair.key in _MARKS for pair in span.attributes):
-                found.append(_record(span))
-            if len(found) > _MAX_RECORDS:
-                raise _too_large(f"it has over {_MAX_RECORDS:,} calls")
-    except (DecodeError, json_format.ParseError, AttributeError, RecursionError, TypeError, ValueError):
-        raise malformed("its body is not an OTLP trace export") from None
-    return found
+        for encoded in split(body):
+            if len(encoded) <= MAX_SPAN and _MARKED.search(encoded):
+                span = decode(encoded)
+                if any(pair.key in _MARKS for pair in span.attributes):
+                    yield _record(span)
+    except (DecodeError, json_format.ParseError, AttributeError, IndexError, RecursionError, TypeError, ValueError):
+        raise _malformed("its body is not an OTLP trace export") from None
+
+
+def _malformed(reason: str) -> Refusal:
+    return Refusal(HTTPStatus.BAD_REQUEST, reason)
 
 
 def _too_large(reason: str) -> Refusal:
-    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{reason}; lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE")
 
 
-def _envelope() -> Any:
-    """A message type that leaves its first two fields undecoded. It fits each layer of an export above the spans."""
-    file = descriptor_pb2.FileDescriptorProto(name="envelope.proto")
-    fields, field = file.message_type.add(name="Envelope").field, descriptor_pb2.FieldDescriptorProto
-    for number, name in enumerate(("first", "second"), 1):
-        fields.add(name=name, number=number, type=field.TYPE_BYTES, label=field.LABEL_REPEATED)
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())["Envelope"]
+def _check_fields(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise _too_large(f"it has over {MAX_FIELDS:,} resources, scopes and spans")
 
 
-_Envelope = _envelope()
+def _split_protobuf(body: bytes) -> list[memoryview]:
+    parts, count = [memoryview(body)], 0
+    for wanted in (
+        ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER,
+        ResourceSpans.SCOPE_SPANS_FIELD_NUMBER,
+        ScopeSpans.SPANS_FIELD_NUMBER,
+    ):
+        messages, parts = parts, []
+        for message in messages:
+            for tag, content in _fields(message):
+                _check_fields(count := count + 1)
+                if tag == wanted << 3 | _LENGTH_DELIMITED:
+                    parts.append(content)
+    return parts
 
 
-def _protobuf_spans(body: bytes) -> Iterator[Span]:
-    """Decodes only spans that may be tokenpace's, one at a time: an empty one grows from 2 bytes to 170."""
-    marks = [mark.encode() for mark in _MARKS]
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """The tag and the undecoded content of each."""
+    end = 0
+    while end < len(message):
+        tag, start = _varint(message, end)
+        if (wire_type := tag & 7) in _FIXED_SIZES:
+            end = start + _FIXED_SIZES[wire_type]
+        elif wire_type == _VARINT:
+            _, end = _varint(message, start)
+        else:
+            size, start = _varint(message, start)
+            end = start + size
+        if tag < 8 or end > len(message) or wire_type not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_SIZES):
+            raise DecodeError
+        yield tag, message[start:end]
 
-    def ours(parts: Any) -> Iterator[bytes]:
-        return (part for part in filter(None, parts) if any(mark in part for mark in marks))
 
-    for resource in ours(_Envelope.FromString(body).first):
-        for scope in ours(_Envelope.FromString(resource).second):
-            for span in ours(_Envelope.FromString(scope).second):
-                # A larger one is another library's, with a prompt that speaks of tokenpace.
-                if len(span) <= _MAX_SPAN:
-                    yield Span.FromString(span)
+def _varint(data: memoryview, start: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    value = 0
+    for index in range(10):
+        value |= (data[start + index] & 0x7F) << 7 * index
+        if data[start + index] < 0x80:
+            return value, start + index + 1
+    raise DecodeError
 
 
-def _json_spans(body: bytes) -> Iterator[Span]:
-    if body.count(b"{") + body.count(b"[") > _MAX_JSON_PARTS:
-        raise _too_large(f"it has over {_MAX_JSON_PARTS:,} objects and lists")
+def _decode_protobuf(span: Any) -> Span:
+    return Span.FromString(bytes(span))
 
-    def inside(message: Any, field: str) -> Any:
-        """Protobuf's JSON allows a field's own name too."""
-        return message.get(field) or message.get(field.replace("S", "_s")) or ()
 
-    for resource in inside(json.loads(body), "resourceSpans"):
-        for scope in inside(resource, "scopeSpans"):
-            for fields in inside(scope, "spans"):
-                # OTLP/JSON departs from protobuf's JSON only in its ids, which are hexadecimal and not base64.
-                for key in ("traceId", "spanId", "parentSpanId"):
-                    fields[key] = base64.b64encode(bytes.fromhex(fields.get(key) or "")).decode()
-                if (span := json_format.ParseDict(fields, Span(), ignore_unknown_fields=True)).ByteSize() <= _MAX_SPAN:
-                    yield span
+def _split_json(body: bytes) -> list[Any]:
+    import msgspec  # Here, so that protobuf can be read without the cli extra.
+
+    if body.count(b",") > MAX_JSON_COMMAS:
+        raise _too_large(f"its JSON has over {MAX_JSON_COMMAS:,} commas")
+    parts: list[Any] = [body]
+    count = 0
+    for wanted in ("resourceSpans", "scopeSpans", "spans"):
+        decoder: Any = msgspec.json.Decoder(msgspec.defstruct("Layer", [(wanted, list[msgspec.Raw] | None, None)]))
+        messages, parts = parts, []
+        for message in messages:
+            found = getattr(decoder.decode(message), wanted) or ()
+            _check_fields(count := count + len(found))
+            parts += found
+    return parts
+
+
+def _decode_json(span: Any) -> Span:
+    fields = json.loads(bytes(span))
+    # OTLP/JSON departs from protobuf's JSON only in its ids, which are hexadecimal and not base64.
+    for key in ("traceId", "spanId", "parentSpanId"):
+        fields[key] = base64.b64encode(bytes.fromhex(fields.get(key) or "")).decode()
+    return json_format.ParseDict(fields, Span(), ignore_unknown_fields=True)
 
 
 def _record(span: Span) -> dict[str, Any]:

@@ -4,10 +4,10 @@ import argparse
 import contextlib
 import os
 import random
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import openai
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -20,12 +20,15 @@ import tokenpace
 
 from ...._export.flusher import Flusher
 from ...._export.pipeline import Pipeline
-from ... import measuring, saving
+from ... import measuring
 from ...console import Console
 from ...errors import UsageError
-from .. import watch, web
+from .. import flags, stopping
+from ..addresses import bypassing_proxies, http_url
+from ..feed import Feed
+from ..page_server import PageServer
 from ..receiver import Receiver
-from ..tally import Tally
+from ..server import Server
 from . import scenes
 from .simulator import Simulator
 
@@ -49,54 +52,61 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--base-url", metavar="URL", help="call a real OpenAI-style endpoint instead, with OPENAI_API_KEY if it is set"
     )
     parser.add_argument("--model", help="the model to call at --base-url")
-    saving.add_argument(parser)
-    web.add_arguments(parser)
+    flags.add_web(parser)
+    flags.add_shared(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if bool(arguments.base_url) != bool(arguments.model):
         raise UsageError("--base-url and --model go together")
     measuring.check()
-    live = web.if_asked(arguments, "demo")
-    tally = Tally(saving.Saver(arguments.save), live)
     _prepare_environment()
-    console, receiver = Console(highlight=False, soft_wrap=True), Receiver(0, live)
-    with receiver.serving():
-        if live:
-            console.print(f"Open {receiver.url} for a live page of the calls.")
-        _play(arguments, console, receiver, tally)
-        console.print(Text(f"\n{tally.summary()}") if arguments.loop else _NEXT_STEPS)
-        if live and not arguments.loop:
-            watch.keep_page(receiver.url)
+    console = Console(highlight=False, soft_wrap=True)
+    indent = "" if arguments.loop else "  "
+    feed = Feed(arguments, lambda row: console.print(_styled(indent + row, console)))
+    page = feed.open_page("demo", "The demo's calls show here in a moment.") if arguments.web else None
+    server = PageServer(page) if page else Server()
+    Receiver(server.app, feed.add)
+    with server.serving():
+        if page:
+            console.print(f"Open {server.url} for a live page of the calls.")
+        _play(arguments, console, server.url, feed)
+        if arguments.loop or feed.objective:
+            console.print(Text(f"\n{feed.summary()}"))
+        if arguments.loop:
+            return 0
+        console.print(_NEXT_STEPS)
+        if page:
+            page.end("the demo has ended")
+            with stopping.signals() as wait:
+                print(f"The page stays at {server.url} until Ctrl-C.", file=sys.stderr, flush=True)
+                wait()
     return 0
 
 
-def _play(arguments: argparse.Namespace, console: Console, receiver: Receiver, tally: Tally) -> None:
+def _play(arguments: argparse.Namespace, console: Console, receiver_url: str, feed: Feed) -> None:
     # The loop is there to fill a dashboard, unless the page is what it fills.
     exporting = (arguments.loop and not arguments.web) or any(map(os.environ.get, _ENDPOINTS))
-    with _measuring(receiver, exporting), contextlib.ExitStack() as stack:
+    with _measuring(receiver_url, exporting), contextlib.ExitStack() as stack:
         if arguments.base_url:
             client = stack.enter_context(_real_client(arguments.base_url))
             console.print("[bold]tokenpace demo[/]: three short calls to your endpoint, through the openai SDK.")
             tour = scenes.real_tour(arguments.model, arguments.base_url)
-            _tour(console, client, tour, receiver, tally, may_fail=False)
+            _tour(console, client, tour, feed, may_fail=False)
         elif arguments.loop:
             clients = stack.enter_context(_simulated_clients("simulated-a", "simulated-b"))
             console.print("[bold]tokenpace demo[/]: traffic from [bold]simulated[/] providers.")
             console.print("Ctrl-C stops.\n")
-            _loop(console, clients, receiver, tally)
+            _loop(clients, feed)
         else:
             (client,) = stack.enter_context(_simulated_clients("simulated"))
             console.print("[bold]tokenpace demo[/]: the openai SDK calls [bold]simulated[/] providers on this machine.")
             console.print("Each row is measured as it would be in your app, and arrives here over OTLP.")
-            _tour(console, client, scenes.TOUR, receiver, tally, may_fail=True)
+            _tour(console, client, scenes.TOUR, feed, may_fail=True)
 
 
 def _prepare_environment() -> None:
-    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    if bypassed != "*":
-        loopback = ",".join(filter(None, (bypassed, "127.0.0.1", "localhost")))
-        os.environ.update(no_proxy=loopback, NO_PROXY=loopback)
+    os.environ.update(bypassing_proxies(os.environ))
     os.environ["OTEL_TRACES_SAMPLER"] = "always_on"
     os.environ.setdefault("OTEL_METRIC_EXPORT_INTERVAL", "5000")
     if "service.name=" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
@@ -104,12 +114,12 @@ def _prepare_environment() -> None:
 
 
 @contextlib.contextmanager
-def _measuring(receiver: Receiver, exporting: bool) -> Iterator[None]:
+def _measuring(receiver_url: str, exporting: bool) -> Iterator[None]:
     pipeline = Pipeline()
     traces = (exporting and pipeline.provider("traces")) or TracerProvider(shutdown_on_exit=False)
     metrics = (exporting and pipeline.provider("metrics")) or NoOpMeterProvider()
     # Not batched, so that a call's row has arrived by the time that the call returns.
-    traces.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{receiver.url}/v1/traces")))
+    traces.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{receiver_url}/v1/traces")))
     measuring.start(traces, metrics)
     try:
         yield
@@ -134,27 +144,14 @@ def _simulated_clients(*providers: str) -> Iterator[list[openai.OpenAI]]:
 
 
 def _real_client(base_url: str) -> openai.OpenAI:
-    try:
-        parts = urlsplit(base_url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and base_url.isprintable()
-    except ValueError:
-        valid = False
-    if not valid:
-        raise UsageError("--base-url must be an http or https URL, such as http://localhost:11434/v1")
+    http_url(base_url, "--base-url")
     key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"
     if not (key.isascii() and key.isprintable()):
         raise UsageError("OPENAI_API_KEY holds a character that cannot be sent in a header")
     return openai.OpenAI(base_url=base_url, api_key=key, timeout=120)
 
 
-def _tour(
-    console: Console,
-    client: openai.OpenAI,
-    tour: Sequence[scenes.Scene],
-    receiver: Receiver,
-    tally: Tally,
-    may_fail: bool,
-) -> None:
+def _tour(console: Console, client: openai.OpenAI, tour: Sequence[scenes.Scene], feed: Feed, may_fail: bool) -> None:
     for scene in tour:
         console.print(Text.assemble("\n", (scene.title, "bold"), (f": {scene.caption}", "dim")))
         try:
@@ -163,9 +160,7 @@ def _tour(
             # Any exception: in mid-stream the SDK lets its HTTP client's own through.
             if not (may_fail and isinstance(error, openai.APIError)):
                 raise UsageError(_explain(error)) from None
-        finally:
-            for row in watch.follow(receiver, tally, stopped=lambda: True):
-                console.print(_styled(f"  {row}", console))
+        feed.check_output()
 
 
 def _explain(error: Exception) -> str:
@@ -178,21 +173,19 @@ def _explain(error: Exception) -> str:
     return f"the call failed: {str(error)[:300]}"
 
 
-def _loop(console: Console, clients: list[openai.OpenAI], receiver: Receiver, tally: Tally) -> None:
+def _loop(clients: list[openai.OpenAI], feed: Feed) -> None:
     leaving = threading.Event()
-    with watch.stop_signals() as stopped, ThreadPoolExecutor(_VISITORS) as pool:
+    with stopping.signals() as wait, ThreadPoolExecutor(_VISITORS) as pool:
         visits = [
             pool.submit(scenes.keep_visiting, clients, random.Random(seed), leaving.is_set) for seed in range(_VISITORS)
         ]
 
-        def all_left() -> bool:
-            if stopped() or any(visit.done() for visit in visits):
-                leaving.set()
-            return all(visit.done() for visit in visits)
+        def has_failed() -> bool:
+            feed.check_output()
+            return any(visit.done() for visit in visits)
 
         try:
-            for row in watch.follow(receiver, tally, all_left):
-                console.print(_styled(row, console))
+            wait(has_failed)
         finally:
             leaving.set()
     for visit in visits:

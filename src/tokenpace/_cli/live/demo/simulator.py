@@ -1,12 +1,14 @@
 """The demo's providers: an OpenAI-style server on loopback that plays the script which each request brings."""
 
+import asyncio
 import json
 import time
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
-from ..server import LoopbackServer
+from aiohttp import web
+
+from ..server import Server
 
 
 class Script(NamedTuple):
@@ -30,9 +32,10 @@ class Script(NamedTuple):
     """A code to fail with halfway."""
 
 
-class Simulator(LoopbackServer):
+class Simulator(Server):
     def __init__(self) -> None:
-        super().__init__(0, _Handler)
+        super().__init__()
+        self.app.router.add_post("/v1/chat/completions", _complete)
 
 
 def _frames(script: Script) -> Iterator[tuple[float, dict[str, Any]]]:
@@ -64,56 +67,33 @@ def _usage(script: Script) -> dict[str, Any]:
     }
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        script = Script(**request["script"])
-        identity = {"id": "simulated", "created": int(time.time()), "model": request["model"]}
-        if script.served_by:
-            identity["provider"] = script.served_by
-        if int(self.headers.get("X-Stainless-Retry-Count", 0)) < script.refusals:
-            self._send_json(429, {"error": {"code": "rate_limit_exceeded", "message": "a simulated limit"}})
-        elif request.get("stream"):
-            self._stream(script, {**identity, "object": "chat.completion.chunk"})
-        else:
-            time.sleep(script.wait + script.output / script.speed)
-            choice = {"index": 0, "message": {"role": "assistant", "content": "la"}, "finish_reason": "stop"}
-            self._send_json(
-                200, {**identity, "object": "chat.completion", "choices": [choice], "usage": _usage(script)}
-            )
-
-    def _stream(self, script: Script, identity: dict[str, Any]) -> None:
-        started = time.monotonic()
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        # Frames due together leave in one write, and lateness is made up, so the script holds on a busy machine.
-        pending = ""
-        for due, frame in _frames(script):
-            if started + due > time.monotonic():
-                self.wfile.write(_chunk(pending))
-                pending = ""
-                time.sleep(max(0, started + due - time.monotonic()))
-            pending += f"data: {json.dumps({**identity, **frame})}\n\n"
-        self.wfile.write(_chunk(f"{pending}data: [DONE]\n\n") + b"0\r\n\r\n")
-
-    def _send_json(self, status: int, document: dict[str, Any]) -> None:
-        body = json.dumps(document).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        if status == 429:
-            self.send_header("Retry-After-Ms", "500")
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+async def _complete(request: web.Request) -> web.StreamResponse:
+    body = await request.json()
+    script = Script(**body["script"])
+    identity = {"id": "simulated", "created": int(time.time()), "model": body["model"]}
+    if script.served_by:
+        identity["provider"] = script.served_by
+    if int(request.headers.get("X-Stainless-Retry-Count", 0)) < script.refusals:
+        error = {"code": "rate_limit_exceeded", "message": "a simulated limit"}
+        return web.json_response({"error": error}, status=429, headers={"Retry-After-Ms": "500"})
+    if body.get("stream"):
+        return await _stream(request, script, {**identity, "object": "chat.completion.chunk"})
+    await asyncio.sleep(script.wait + script.output / script.speed)
+    choice = {"index": 0, "message": {"role": "assistant", "content": "la"}, "finish_reason": "stop"}
+    return web.json_response({**identity, "object": "chat.completion", "choices": [choice], "usage": _usage(script)})
 
 
-def _chunk(text: str) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(text), text.encode()) if text else b""
+async def _stream(request: web.Request, script: Script, identity: dict[str, Any]) -> web.StreamResponse:
+    started = time.monotonic()
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    # Frames due together leave in one write, and lateness is made up, so the script holds on a busy machine.
+    pending = ""
+    for due, frame in _frames(script):
+        if started + due > time.monotonic():
+            await response.write(pending.encode())
+            pending = ""
+            await asyncio.sleep(started + due - time.monotonic())
+        pending += f"data: {json.dumps({**identity, **frame})}\n\n"
+    await response.write_eof(f"{pending}data: [DONE]\n\n".encode())
+    return response

@@ -2,6 +2,8 @@
 
 Each Python process appends its calls to one temporary log, and this process prints the rows. If they printed their
 own, a program that reads its child's stderr would find rows in it.
+
+What needs the `cli` extra is imported only when a flag asks for it.
 """
 
 import argparse
@@ -12,30 +14,34 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from .... import _options
 from ...._core import names
-from ... import saving
 from ...errors import UsageError
-from .. import web
-from ..server import PageServer
-from ..tally import Tally
+from .. import flags
+from ..feed import Feed
 from .child import Child, signals_held
 
 _STARTUP = Path(__file__).with_name("startup")
 _NO_CALLS = """tokenpace: no LLM calls were seen. These are not measured:
+  - a program that is not Python, unless you add --proxy
   - gRPC, WebRTC, and models that run in the process (wrap those in tokenpace.measure)
   - HTTP from native code, such as pycurl, and the websocket-client package
   - requests whose body is a file or an iterator, or whose path is not that of a known API
   - a Python that is started with -E, -I or -S, or without this PYTHONPATH"""
+_NO_RELAYED_CALLS = """tokenpace: no LLM calls were seen. The program must take its base URL from OPENAI_BASE_URL,
+ANTHROPIC_BASE_URL, GOOGLE_GEMINI_BASE_URL or OLLAMA_HOST. If it has a setting of its own, use `tokenpace proxy URL`."""
 _DISABLED = "tokenpace: nothing was measured, as TOKENPACE_DISABLED or OTEL_SDK_DISABLED is set."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--save FILE] [--web [LIMIT ...]] -- PROGRAM [ARGUMENT ...]"
-    saving.add_argument(parser)
-    web.add_arguments(parser)
+    parser.usage = "%(prog)s [-h] [--proxy] [--web] [--save FILE] [LIMIT ...] -- PROGRAM [ARGUMENT ...]"
+    parser.add_argument(
+        "--proxy", action="store_true", help="measure a program in any language, by relaying its calls to the vendors"
+    )
+    flags.add_web(parser)
+    flags.add_shared(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="such as: python app.py")
 
 
@@ -43,38 +49,64 @@ def run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         raise UsageError("name a program to run, as in: tokenpace run -- python app.py")
-    saver = saving.Saver(arguments.save)
+    feed, page = Feed(arguments, _show), None
     with contextlib.ExitStack() as stack:
-        with signals_held():
-            live = web.if_asked(arguments, "run")
-            if server := live and PageServer(0, live):
+        if arguments.web:
+            with signals_held():
+                from ..page_server import PageServer
+
+                page = feed.open_page("run", "Calls show here as the program makes them.")
+                server = PageServer(page)
                 stack.enter_context(server.serving())
-                _show(f"tokenpace: open {server.url} for a live page of the calls.")
-        child = _follow(command, Tally(saver, live))
-        if server and not child.told_to_stop:
+            _show(f"tokenpace: open {server.url} for a live page of the calls.")
+        # A program behind --proxy may well take the whole screen, as coding agents do, and nothing tells if it has.
+        with _stderr_held() if arguments.proxy and os.isatty(2) else contextlib.nullcontext():
+            child = _follow(command, feed, arguments.proxy)
+        with signals_held():
+            summary = feed.summary()
+        _show(f"\n{summary}" if summary else _why_no_calls(arguments.proxy))
+        if page and not child.told_to_stop:
+            page.end("the program has ended")
             _show(f"tokenpace: the program has ended. The page stays at {server.url} until Ctrl-C.")
             child.wait_for_stop()
     return child.pass_on_status()
 
 
-def _follow(command: list[str], tally: Tally) -> Child:
+def _follow(command: list[str], feed: Feed, proxy: bool) -> Child:
     """Runs the program to its end."""
-    with tempfile.TemporaryDirectory(prefix="tokenpace-", ignore_cleanup_errors=True) as folder:
-        path = os.path.join(folder, "calls.jsonl")
-        with open(path, "x+b") as log:
-            child = Child(command, _environment(path))
-            running = True
-            while running:
-                running = child.outlasts(0.05)
-                for record in _new_records(log):
-                    logged_to = record.pop(names.LOGGED_TO, None)
-                    if row := tally.add(record, logged_to):
-                        _show(row)
-    if summary := tally.summary():
-        _show(f"\n{summary}")
-    else:
-        _show(_DISABLED if _options.disabled() else _NO_CALLS)
+    with (
+        tempfile.TemporaryDirectory(prefix="tokenpace-", ignore_cleanup_errors=True) as folder,
+        open(os.path.join(folder, "calls.jsonl"), "x+b") as log,
+    ):
+        environment = _environment(log.name)
+        with contextlib.ExitStack() as relays:
+            if proxy:
+                with signals_held():
+                    from .relays import relaying
+
+                    environment |= relays.enter_context(relaying(log.name))
+            child = Child(command, environment)
+            while child.outlasts(0.05):
+                _read_new_records(log, feed)
+        _read_new_records(log, feed)
     return child
+
+
+@contextlib.contextmanager
+def _stderr_held() -> Iterator[None]:
+    """This process's rows and messages wait until the block ends. The program's own stderr is left alone."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as held:
+        try:
+            with contextlib.redirect_stderr(held):
+                yield
+        finally:
+            held.seek(0)
+            for line in held:
+                _show(line.removesuffix("\n"))
+
+
+def _why_no_calls(proxy: bool) -> str:
+    return _DISABLED if _options.disabled() else _NO_RELAYED_CALLS if proxy else _NO_CALLS
 
 
 def _environment(log: str) -> dict[str, str]:
@@ -82,7 +114,7 @@ def _environment(log: str) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": path, _options.RUN_LOG: log}
 
 
-def _new_records(log: BinaryIO) -> Iterator[dict[str, Any]]:
+def _read_new_records(log: BinaryIO, feed: Feed) -> None:
     # Only up to the present end, so that a busy program cannot keep this process from its signals.
     end = os.fstat(log.fileno()).st_size
     while (start := log.tell()) < end:
@@ -91,11 +123,14 @@ def _new_records(log: BinaryIO) -> Iterator[dict[str, Any]]:
             log.seek(start)
             return
         try:
-            yield json.loads(line)
+            record = json.loads(line)
         except ValueError:
             # An empty line is two writers each mending the same end.
             if line.strip():
                 _show("tokenpace: a call was lost, as its process could not finish writing it")
+        else:
+            logged_to = record.pop(names.LOGGED_TO, None)
+            feed.add(record, logged_to)
 
 
 def _show(text: str) -> None:

@@ -97,7 +97,7 @@ def test_the_verdict_says_why_a_higher_load_that_passed_does_not_count(waits, pa
         ([reply(speed=10)] * 2, "the time per token was over 80ms in 2 of 10 calls, by up to 20.0ms"),
         (
             [failure(), reply(3)],
-            "1 of 10 calls failed and the first token was over 2s in 1 of 10 calls, by up to 1.00s",
+            "1 of 10 calls failed; the first token was over 2s in 1 of 10 calls, by up to 1.00s",
         ),
     ],
 )

@@ -331,7 +331,7 @@ def _misses(result: Result) -> str:
                 f"the {title} was over {format_duration(bound)} in {over} of {total} calls,"
                 f" by up to {amount(worst - bound, catalog.SECONDS)}"
             )
-    return " and ".join(causes + ["the server fell behind"] * result.fell_behind())
+    return "; ".join(causes + ["the server fell behind"] * result.fell_behind())
 
 
 def _failures(where: str, calls: Sequence[MeasuredCall]) -> Iterator[str]:

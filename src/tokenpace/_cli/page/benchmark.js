@@ -4,13 +4,21 @@ import { COLOURS, colour, darkness, draw } from "tokenpace/draw.js";
 // In pixels. The margins are fixed, so that it is known where each point falls before Plotly draws it.
 const HEIGHT = 360;
 const MARGIN = { l: 58, r: 12, t: 10, b: 46 };
-const LETTER = 6.5;
-const LINE = 14;
-const GAP = 9;
-// Where a label may stand, as steps across and up from its point.
-const SIDES = [1, 0, -1]
-  .flatMap((across) => [1, -1, 0].map((up) => [across, up]))
-  .filter(([across, up]) => across || up);
+const FONT_SIZE = 11;
+const LINE = 15;
+const GAP = 7;
+const LABEL_ROOM = 70;
+// Where a label may stand, as steps across and up from its point. The nearest come first.
+const SIDES = [
+  [1, 0],
+  [0, 1],
+  [-1, 0],
+  [0, -1],
+  [1, 1],
+  [-1, -1],
+  [1, -1],
+  [-1, 1],
+];
 
 const label = (point) => (point.all_failed ? `${point.load}: every call failed` : point.load);
 
@@ -48,26 +56,26 @@ function along(from, to) {
 const overlap = (a, b) =>
   Math.abs(a.x - b.x) < (a.width + b.width) / 2 && Math.abs(a.y - b.y) < (a.height + b.height) / 2;
 
-/** Gives each label a side that is clear of the boxes `taken`. One with no such side is left to the pointer, but for a star's. */
+/** Gives each label a side that is clear of the boxes `taken`, the stars' first. One with none is left to the pointer. */
 function labels(points, markOf, taken, area) {
+  const ruler = document.createElement("canvas").getContext("2d");
+  ruler.font = `${FONT_SIZE}px ${getComputedStyle(document.body).fontFamily}`;
+  const inside = ({ x, y, width }) => x > width / 2 && x < area.width - width / 2 && y > LINE / 2 && y < area.height;
   return points
     .toSorted((a, b) => b.best - a.best)
     .flatMap((point) => {
       const mark = markOf(point);
-      const width = LETTER * label(point).length;
-      const [box] = SIDES.map(([across, up]) => ({
+      const width = ruler.measureText(label(point)).width + 4;
+      const box = SIDES.map(([across, up]) => ({
         x: mark.x + across * (GAP + width / 2),
         y: mark.y + up * (GAP + LINE / 2),
         width,
         height: LINE,
-      }))
-        .filter(({ x, y }) => x > width / 2 && x < area.width - width / 2 && y > LINE / 2 && y < area.height)
-        .map((box) => ({ ...box, crowding: taken.filter((other) => overlap(box, other)).length }))
-        .sort((a, b) => a.crowding - b.crowding);
-      if (!box || (box.crowding && !point.best)) return [];
+      })).find((box) => inside(box) && !taken.some((other) => overlap(box, other)));
+      if (!box) return [];
       taken.push(box);
       const place = { x: point.system, y: point.per_user, xshift: box.x - mark.x, yshift: box.y - mark.y };
-      return { ...place, text: label(point), showarrow: false, borderpad: 0, bgcolor: colour("card") };
+      return { ...place, text: label(point), font: { size: FONT_SIZE }, showarrow: false };
     });
 }
 
@@ -75,9 +83,9 @@ function drawSweep(figure) {
   const { curves, leastSpeed } = JSON.parse(figure.querySelector(".sweep").textContent);
   const plot = figure.querySelector(".plot");
   const points = curves.flat();
-  const right = 1.15 * Math.max(...points.map((point) => point.system)) || 1;
   const top = 1.15 * Math.max(leastSpeed, ...points.map((point) => point.per_user)) || 1;
   const area = { width: plot.clientWidth - MARGIN.l - MARGIN.r, height: HEIGHT - MARGIN.t - MARGIN.b };
+  const right = Math.max(...points.map((point) => point.system)) / (1 - LABEL_ROOM / area.width) || 1;
   const markOf = ({ system, per_user }) => ({
     x: (system / right) * area.width,
     y: (per_user / top) * area.height,

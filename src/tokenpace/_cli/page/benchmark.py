@@ -32,9 +32,8 @@ def write(path: str, outcome: summary.Outcome) -> None:
     for section in outcome.sections:
         parts.append(f"<h2>{frame.text(section.title)}</h2>")
         parts += [frame.verdict(verdict.sentence, verdict.passed) for verdict in section.verdicts]
-        parts += [frame.section(section.ranking)] if section.ranking else []
         parts += [_plot(section, plan.objective.limits.tpot)] if section.curves else []
-        parts += map(frame.section, section.tables)
+        parts += map(frame.section, filter(None, [section.ranking, *section.tables]))
         parts += map(frame.paragraph, section.notes)
     parts.append("<h2>How it was run</h2>")
     parts += map(frame.section, filter(None, [*summary.how_it_was_run(plan), outcome.warmup]))

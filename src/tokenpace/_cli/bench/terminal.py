@@ -97,7 +97,7 @@ def show(outcome: summary.Outcome) -> None:
         console.print(Text(rows.printable(section.title), "bold"))
         for table in section.tables:
             console.out("", table.terminal(), sep="\n")
-        if section.curves:
+        if sum(map(len, section.curves.values())) > 1:
             console.out("", chart(section.curves, joined=not console.options.ascii_only), sep="\n")
         paragraphs([*section.plot_notes, *section.notes])
         if section.ranking:
@@ -119,9 +119,14 @@ def chart(curves: Mapping[str, Sequence[summary.Point]], *, joined: bool) -> str
     figure.set_x_limits(0, right)
     figure.set_y_limits(0, top)
     figure.register_label_formatter(float, lambda value, chars, delta, left: f"{value:{'<' if left else '>'}{chars},g}")
+
+    def place(point: summary.Point) -> tuple[float, float]:
+        """plotille rounds down to a cell. With half a cell more, a point stands at the nearest tick."""
+        return point.system + right / _CHART_COLUMNS / 2, point.per_user + top / _CHART_ROWS / 2
+
     for curve in curves.values() if joined else ():
-        served = [point for point in curve if not point.all_failed]
-        figure.plot([point.system for point in served], [point.per_user for point in served])
+        if served := [place(point) for point in curve if not point.all_failed]:
+            figure.plot(*zip(*served, strict=True))
     # The star is drawn last, so that nothing covers it.
     for point, mark in sorted(points, key=lambda pair: pair[0].best):
         label = f" {point.load.split()[0]} "
@@ -132,7 +137,8 @@ def chart(curves: Mapping[str, Sequence[summary.Point]], *, joined: bool) -> str
             if other is not point
         )
         symbol = "*" if point.best else "x" if point.met is False or point.all_failed else mark
-        figure.text([point.system], [point.per_user], [symbol + label * (point.best or not crowded)])
+        x, y = place(point)
+        figure.text([x], [y], [symbol + label * (point.best or not crowded)])
     key = [f"{mark} {rows.printable(name)}" for name, mark in marks.items()]
     key += ["* highest load within the limits"] * any(point.best for point, _ in points)
     key += ["x missed or failed"] * any(point.met is False or point.all_failed for point, _ in points)

@@ -126,6 +126,7 @@ class Steps:
             return
         if inner is self._inner and self._trace is None:
             return
+        entered.set(tuple(entry for entry in self._outer if entry in inner))  # An outer block may have ended meanwhile.
         self._own = tuple(entry for entry in inner if entry not in self._outer)
         # A session's span is current during the steps, and not between them.
         before = [entry.outer_trace for entry in self._own if entry.outer_trace is not None]

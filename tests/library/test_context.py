@@ -77,7 +77,8 @@ def test_a_session_covers_a_failure_its_fallback_and_the_apps_own_work(provider,
     assert session["session.throughput"] == answered["throughput"]
     assert {child.parent.span_id for child in children} == {parent.context.span_id}
     assert (answered["session.name"], answered["gen_ai.conversation.id"]) == ("checkout", "order-7")
-    assert dict(seen.points("session.duration")[0].attributes) == {"tokenpace.session.name": "checkout"}
+    dimensions = {"tokenpace.session.name": "checkout", "tokenpace.text_outcome": "token"}
+    assert dict(seen.points("session.duration")[0].attributes) == dimensions
 
 
 def test_a_session_waits_for_a_stream_that_outlives_its_block(provider, seen):
@@ -407,3 +408,22 @@ def test_a_generator_that_another_thread_closes_leaves_its_driver_no_labels(seen
         drive() if driver == "a thread" else asyncio.run(app())
     assert tenants(seen, 2) == [INSIDE, OUTSIDE] and not caplog.records
     assert seen.calls(2)[1]["region"] == "eu" and seen.spans()[-1].parent is None
+
+
+def test_a_block_that_ends_during_another_generators_step_does_not_come_back_after_it(seen):
+    async def abandoned():
+        with tokenpace.labels(tenant="a"):
+            yield
+
+    @tokenpace.labels(feature="help")
+    async def decorated():
+        yield await asyncio.sleep(0.01)
+
+    async def app():
+        async for _ in abandoned():
+            break
+        await collect(decorated())
+        call()
+
+    asyncio.run(app())
+    assert tenants(seen, 1) == [OUTSIDE]

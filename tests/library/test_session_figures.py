@@ -126,6 +126,18 @@ def test_an_error_page_is_no_answer(seen, serve, status, outcome):
     assert seen.sessions()[0]["text_outcome"] == outcome
 
 
+@pytest.mark.parametrize(("length", "outcome"), [("4", "token"), ("8", "cancelled")])
+def test_a_wsgi_server_may_stop_reading_at_the_content_length(seen, length, outcome):
+    def app(environ, start_response):
+        start_response("200 OK", [("Content-Length", length)])
+        return iter(list(stream(b"text")))
+
+    body = tokenpace.WSGIMiddleware(app)({"REQUEST_METHOD": "GET"}, lambda status, headers: None)
+    next(body)
+    body.close()
+    assert seen.sessions()[0]["text_outcome"] == outcome
+
+
 def test_the_app_says_when_it_answered_and_the_first_time_counts(seen):
     start = now()
     with tokenpace.session("chat") as session:

@@ -3,7 +3,7 @@
 Most requests make none, so a request's session has no span, and no name, until its first call.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -69,7 +69,7 @@ class WSGIMiddleware:
         request = _RequestSession(environ.get("REQUEST_METHOD"), lambda: templates.of_wsgi(environ))
 
         def start_and_note(status: str, *args: Any, **kwargs: Any) -> Any:
-            request.status = status[:3]
+            request.status, request.headers = status[:3], args[0] if args else ()
             request.find_route(templates.of_flask)
             write = start_response(status, *args, **kwargs)
 
@@ -104,6 +104,7 @@ class _Body:
     def __init__(self, body: Iterable[bytes], request: "_RequestSession", steps: Steps) -> None:
         self._body, self._request, self._steps = body, request, steps
         self._chunks: Iterator[bytes] | None = None
+        self._size = 0
 
     def __iter__(self) -> "_Body":
         return self
@@ -120,6 +121,7 @@ class _Body:
         except BaseException as error:
             self._request.leave(*ending(error))
             raise
+        self._size += len(chunk)
         self._request.sending(chunk)
         return chunk
 
@@ -129,7 +131,16 @@ class _Body:
                 with self._steps:
                     self._body.close()
         finally:
-            self._request.leave("cancelled")  # Unless the body has been read to its end.
+            self._end()
+
+    @guarded
+    def _end(self) -> None:
+        """Some servers stop reading at the Content-Length. After any other early close, the client has gone."""
+        if not self._request.left:
+            declared = (value for name, value in self._request.headers if name.lower() == "content-length")
+            if str(self._size) in declared:
+                self._request.sent()
+            self._request.leave("cancelled")
 
 
 def _wants_session() -> bool:
@@ -157,6 +168,8 @@ class _RequestSession(OpenSession):
         self._route: str | None = None
         self._trace = otel_context.get_current()
         self.status = ""
+        self.headers: Sequence[tuple[str, str]] = ()
+        """Of a WSGI response."""
 
     @property
     def entry(self) -> Entry:

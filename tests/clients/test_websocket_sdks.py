@@ -2,9 +2,13 @@
 
 import asyncio
 import json
+import re
 import ssl
+import sys
 
 import pytest
+from support.commands import finish
+from support.guides import code_in
 from support.sockets import event, gemini_reply, play, realtime_reply, responses_reply, serving
 
 pytest.importorskip("websockets.sync.server")
@@ -185,3 +189,30 @@ def test_google_genai(backend):
 
     with serving(model, ssl=theirs) as address:
         check(backend, app)
+
+
+def test_the_voice_guides_first_row():
+    pytest.importorskip("openai", "3")
+    with serving(model) as address:
+        settings = {"OPENAI_BASE_URL": f"http://{address}/v1", "OPENAI_API_KEY": "none"}
+        done = finish(sys.executable, "-c", code_in("guides/voice.md", "console=True"), **settings)
+    assert re.search(r"gpt-realtime .* 9 in, 30 out .* first audio", done.stderr), done.stderr
+
+
+def test_the_voice_guides_livekit_turns_have_their_label_and_session(seen, monkeypatch):
+    pytest.importorskip("livekit.plugins.openai")
+    from livekit.agents import NOT_GIVEN
+    from livekit.agents.utils import http_context
+
+    exec(code_in("guides/voice.md", "livekit"), names := {})
+
+    async def app():
+        (hung_up := asyncio.Event()).set()
+        async with http_context.open():
+            await names["converse"](NOT_GIVEN, hung_up)
+
+    with serving(model) as address:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://{address}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        asyncio.run(asyncio.wait_for(app(), 60))
+    assert (seen.call()["line"], seen.call()["session.name"], seen.call()["outcome"]) == ("support", "phone call", "ok")

@@ -1,13 +1,15 @@
 """The formulas, on timelines that are replayed through a `Call`."""
 
 import math
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokenpace._core import catalog
-from tokenpace._core.bounds import Bounds, exactly
+from tokenpace._core import catalog, figures, tokens
+from tokenpace._core.bounds import TOLERANCE, Bounds, exactly
 from tokenpace._core.call import Call
 from tokenpace._core.reply import Content, Frame, Reply, Request
 
@@ -355,3 +357,18 @@ def test_every_figure_is_finite_and_not_negative(times, input_tokens, output_tok
     call = describe(first, end, answer, **usage)
     assert all(math.isfinite(call[key]) and call[key] >= 0 for key in catalog.FIGURES.keys() & call.keys())
     assert ("generation_speed" in call) != ("withheld" in call)
+
+
+def test_the_reference_has_every_figure_of_a_call_and_the_codes_limits():
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "figures.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?) \|", page.partition("## Formulas")[2].partition("\n## ")[0], re.MULTILINE)
+    assert set(re.findall("`(.*?)`", " ".join(rows))) == {key for key in catalog.FIGURES if "session." not in key}
+    for limit in (
+        f"{figures.PREFILL_FROM:,} tokens",
+        f"{figures.SHORTEST_GENERATION * 1000:.0f} ms of generation",
+        f"within {tokens._TOGETHER * 1000:.0f} ms",
+        f"over {tokens._BUFFERED:.0%} of the content",
+        f"over {tokens._DRAINING} times",
+        f"both {TOLERANCE:.0%} and {TOLERANCE * 1000:.0f} ms",
+    ):
+        assert limit in page

@@ -45,7 +45,7 @@ def _any_slot(form: str) -> re.Pattern[bytes]:
     return re.compile(f'"(?:{slots})'.encode())
 
 
-_FIND_VALUES = _any_slot('(?:{keys})": ?(?P<{kind}>{value})').finditer
+_FIND_VALUE = _any_slot('(?:{keys})": ?(?P<{kind}>{value})').search
 _WITHOUT_VALUES = _any_slot('({keys})": ?(?:{value})').split
 _MATCH_VALUE = {kind: re.compile(value.encode()).match for kind, (_, value) in _SLOTS.items()}
 _MATCH_TEXT = _MATCH_VALUE["text"]
@@ -60,7 +60,7 @@ class Routine:
         """The bytes before each, and how to match what it holds."""
         self._has_counts = False
         position = 0
-        for slot in _FIND_VALUES(payload):
+        while slot := _FIND_VALUE(payload, position):
             kind = slot.lastgroup or ""
             self._slots.append((payload[position : slot.start(kind)], _MATCH_VALUE[kind]))
             self._has_counts |= kind == "count"

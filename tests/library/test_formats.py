@@ -1,11 +1,12 @@
 """Every wire format is timed by one rule, through each HTTP stack."""
 
+import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.apps import assert_not_withheld, exactly, post, three_stacks
+from support.apps import Withheld, as_promised, assert_not_withheld, exactly, post, three_stacks
 from support.formats import FORMATS
 from support.provider import Frame, Reply, document, spread
 
@@ -79,3 +80,25 @@ def test_each_formats_whole_reply_is_counted(provider, seen, client):
 
     for call, _ in play_all(provider, seen, client, whole):
         assert (call["outcome"], call["withheld"], call["usage.output_tokens"]) == ("ok", "not_streamed", TOKENS), call
+
+
+@pytest.mark.clocked
+@three_stacks
+@pytest.mark.parametrize("late", [0, 0.9], ids=["quick app", "late app"])
+def test_speech_is_timed_from_its_first_sound_and_shows_its_stall(provider, seen, client, late):
+    """A fifth of a second of sound comes after the header, and the next only after half a second."""
+    if late and sys.platform != "linux":
+        pytest.skip("only Linux stamps arrivals")
+    header = b"RIFF\xff\xff\xff\xffWAVEfmt " + struct.pack("<IHHIIHH", 16, 1, 1, 24_000, 48_000, 2, 16)
+    header += b"LIST\4\0\0\0INFOdata\xff\xff\xff\xff"
+    frames = [Frame(0, header), *(Frame(at, bytes(9600), "answer") for at in (0.2, 0.7))]
+    play = provider.play(Reply(frames, content_type="audio/wav"))
+    post(client, play.url + "/v1/audio/speech", {"model": "m", "input": "Hi"}, lambda index: 0 if index else late)
+    call, stall = seen.call(), play.last.generation
+    if missing := {"time_to_first_audio", "longest_pause", "audio_gap", "audio_speed"} - call.keys():
+        raise Withheld(missing)
+    assert (call["time_to_first_audio"], call["longest_pause"]) == (
+        as_promised(play.last.first_token),
+        as_promised(stall),
+    )
+    assert (call["audio_gap"], 0.2 / call["audio_speed"]) == (as_promised(stall - 0.2), pytest.approx(stall, rel=0.15))

@@ -21,45 +21,18 @@ The rules:
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from . import figures
 from .bounds import Bounds, exactly
+from .call_attempt import CallAttempt
 from .reply import Content, Frame, Reply, Request
-from .tokens import Tokens
 
 
 class State(enum.Enum):
     WAITING = enum.auto()
     IN_FLIGHT = enum.auto()
     OVER = enum.auto()
-
-
-@dataclass(slots=True)
-class CallAttempt:
-    dispatch: Bounds
-    start_known: bool = True
-    """False where nothing tells when the provider was asked, as for a voice turn with no end-of-speech event."""
-    new_connection: bool | None = None
-    connect_time: float | None = None
-    request_id: str | None = None
-    reply: Reply = field(default_factory=Reply)
-    tokens: Tokens = field(default_factory=Tokens)
-    last_frame: Bounds | None = None
-    finish: Bounds | None = None
-    """Of the frame that said that the reply was over."""
-    first_token_read: float | None = None
-    first_text_read: float | None = None
-    first_audio_read: float | None = None
-    moved_on: bool = False
-    """The app sent a later request while it had yet to read its answer to this one."""
-
-    outcome: str = "cancelled"
-    error: str | None = None
-    left_early: bool = False
-    closed: Bounds = field(default=exactly(0.0))
-    """From the last time at which nothing more is known to have come, to when the app gave the attempt up."""
 
 
 class CallRecord(NamedTuple):
@@ -75,8 +48,6 @@ class CallRecord(NamedTuple):
     """The last attempt, up to its last frame."""
     with_provider_doubt: float
     """0 if it is within the tolerance."""
-    first_token_read: float | None
-    first_text_read: float | None
 
 
 class Call:
@@ -176,8 +147,6 @@ class Call:
             self.attempts[0].dispatch.latest,
             (last.dispatch.latest, end),
             doubt,
-            last.first_token_read,
-            last.first_text_read,
         )
 
     def _in_flight(self) -> CallAttempt | None:

@@ -2,15 +2,13 @@
 
 import bisect
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import catalog, names
 from .bounds import TOLERANCE, Bounds, exactly, trusted
+from .call_attempt import CallAttempt
 from .reply import Content, Reply, Request
 from .tokens import Stretch
-
-if TYPE_CHECKING:
-    from .call import CallAttempt
 
 PREFILL_FROM = 16_000
 """Input tokens. Below this the wait for the first token is mostly queue and round trip."""
@@ -29,7 +27,7 @@ class Event(NamedTuple):
 
 
 def describe(
-    request: Request, start: float, attempts: Sequence["CallAttempt"], ended: float
+    request: Request, start: float, attempts: Sequence[CallAttempt], ended: float
 ) -> tuple[Attributes, tuple[Event, ...]]:
     first, last = attempts[0], attempts[-1]
     found: Attributes = {
@@ -60,7 +58,7 @@ def describe(
     return found, _events(attempts, found)
 
 
-def provider_end(attempt: "CallAttempt") -> tuple[float, float]:
+def provider_end(attempt: CallAttempt) -> tuple[float, float]:
     """When the provider was done with an attempt, and the doubt in its length if that is past the tolerance."""
     if attempt.outcome == "ok" and (end := attempt.last_frame):
         is_sure = between(attempt.dispatch, end) is not None
@@ -74,11 +72,11 @@ def between(start: Bounds, end: Bounds) -> float | None:
     return max(value, 0.0) if trusted(value, max(start.doubt, end.doubt)) else None
 
 
-def _since_dispatch(attempt: "CallAttempt", end: Bounds) -> float | None:
+def _since_dispatch(attempt: CallAttempt, end: Bounds) -> float | None:
     return between(attempt.dispatch, end) if attempt.start_known else None
 
 
-def _first_tokens(attempt: "CallAttempt") -> Attributes:
+def _first_tokens(attempt: CallAttempt) -> Attributes:
     tokens, reply, found = attempt.tokens, attempt.reply, {}
     if tokens.all:
         wait = found[catalog.TIME_TO_FIRST_TOKEN.name] = _since_dispatch(attempt, tokens.all.first)
@@ -90,7 +88,7 @@ def _first_tokens(attempt: "CallAttempt") -> Attributes:
     return found
 
 
-def _app_waited(request: Request, start: float, attempt: "CallAttempt", ended: float) -> Attributes:
+def _app_waited(request: Request, start: float, attempt: CallAttempt, ended: float) -> Attributes:
     """These are the app's own times, so they are in no doubt, unless it had moved on and an arrival stands in."""
     if not attempt.start_known or not (request.stream or attempt.first_token_read is not None):
         return {}
@@ -111,7 +109,7 @@ def _app_waited(request: Request, start: float, attempt: "CallAttempt", ended: f
     return found
 
 
-def _answered(attempt: "CallAttempt") -> float | None:
+def _answered(attempt: CallAttempt) -> float | None:
     """When the app's wait ended: at the first token or, since a listener waits for sound, at the first audio."""
     if attempt.first_audio_read is not None:
         return attempt.first_audio_read
@@ -120,12 +118,12 @@ def _answered(attempt: "CallAttempt") -> float | None:
     return None if attempt.reply.audio_due and attempt.outcome != "ok" else attempt.first_token_read
 
 
-def _longest_pause(attempt: "CallAttempt") -> float | None:
+def _longest_pause(attempt: CallAttempt) -> float | None:
     reply = attempt.reply
     return None if reply.unreadable or reply.server_tools else attempt.tokens.longest_pause()
 
 
-def _whole_reply(attempt: "CallAttempt", end: Bounds, ended: float) -> Attributes:
+def _whole_reply(attempt: CallAttempt, end: Bounds, ended: float) -> Attributes:
     reply, duration = attempt.reply, _since_dispatch(attempt, end)
     found = {catalog.PROVIDER_DURATION.name: duration}
     if duration and reply.output_tokens and not (reply.continued or reply.spoken or attempt.tokens.audio):
@@ -146,7 +144,7 @@ class _Sent(NamedTuple):
         return self.stretch.first_flight(self.tokens, self.first_frame) if self.tokens else None
 
 
-def _generation(request: Request, attempt: "CallAttempt") -> Attributes:
+def _generation(request: Request, attempt: CallAttempt) -> Attributes:
     reply, every = attempt.reply, attempt.tokens.all
     found: Attributes = {}
     time = doubted = None
@@ -187,7 +185,7 @@ def _generation(request: Request, attempt: "CallAttempt") -> Attributes:
     return found
 
 
-def _sent(attempt: "CallAttempt", written: int) -> _Sent | None:
+def _sent(attempt: CallAttempt, written: int) -> _Sent | None:
     """With hidden reasoning that is the answer, whose count is known only if the reasoning's is."""
     reply, tokens = attempt.reply, attempt.tokens
     if reply.reasoning != "hidden":
@@ -198,7 +196,7 @@ def _sent(attempt: "CallAttempt", written: int) -> _Sent | None:
     return tokens.answer and _Sent(tokens.answer, count, reply.first_answer_tokens)
 
 
-def _dropped_tokens(attempt: "CallAttempt", sent: _Sent) -> bool:
+def _dropped_tokens(attempt: CallAttempt, sent: _Sent) -> bool:
     """Whether the model went on writing after the last token that came, as when a tool's input is held back.
 
     The signs are a silence before the finish, and a count that the frames do not account for.
@@ -222,7 +220,7 @@ def _decode_speed(sent: _Sent) -> float | None:
     return (sent.tokens - flight) / time
 
 
-def _audio(attempt: "CallAttempt") -> Attributes:
+def _audio(attempt: CallAttempt) -> Attributes:
     reply, audio = attempt.reply, attempt.tokens.audio
     if not audio:
         return {}
@@ -275,7 +273,7 @@ def _reported(reply: Reply) -> Attributes:
     }
 
 
-def _events(attempts: Sequence["CallAttempt"], found: Attributes) -> tuple[Event, ...]:
+def _events(attempts: Sequence[CallAttempt], found: Attributes) -> tuple[Event, ...]:
     events = [
         Event("tokenpace.dispatch", each.dispatch.latest, {names.ERROR_TYPE: each.error} if each.error else None)
         for each in attempts

@@ -140,6 +140,23 @@ def test_an_upstream_that_breaks_off_gives_a_broken_stream(proxy, http, reply):
     assert call_to(model, proxy.log)["tokenpace.outcome"] == "error"
 
 
+def test_a_client_of_http_1_0_sees_a_broken_stream_too(proxy):
+    proxy.upstream.answer(BEGUN)
+    with pytest.raises(ConnectionResetError):
+        exchange(proxy, b"GET / HTTP/1.0\r\nHost: localhost\r\n\r\n")
+
+
+def test_a_call_that_is_open_at_ctrl_c_is_saved(http, tmp_path):
+    with serving() as upstream, proxying(upstream.url, "--save", tmp_path / "log") as proxy:
+        upstream.answer(BEGUN, hangs=True)
+        with http.stream("POST", f"{proxy.url}/v1/chat/completions", json=COUNTED) as reply:
+            next(frames := reply.iter_raw())
+            assert interrupt(proxy) == 0
+            with pytest.raises(httpx.TransportError):
+                next(frames)
+    assert [call["tokenpace.outcome"] for call in saved(tmp_path / "log")] == ["cancelled"]
+
+
 @pytest.mark.parametrize("target", ["{other}/x", "//{host}/x", "/@{host}/x"])
 def test_it_goes_only_to_its_upstream_whatever_the_request_line_says(proxy, target):
     with serving() as other:

@@ -22,7 +22,7 @@ class PageServer(Server):
     def __init__(self, page: LivePage, port: int = 0) -> None:
         super().__init__(port)
         self._page = page
-        self.app.add_routes([web.get("/", self._html), web.get("/calls", self._calls)])
+        self.app.add_routes([web.get("/", self._html), web.get("/calls", self._calls), web.get("/{path:.*}", self._other)])
 
     async def _html(self, request: web.Request) -> web.StreamResponse:
         # Another site may link to the page, which holds no calls.
@@ -35,6 +35,9 @@ class PageServer(Server):
             return self._forbidden()
         news = await asyncio.to_thread(self._page.news, request.query.get("seen", ""))
         return await _send(request, "application/json", news)
+
+    async def _other(self, request: web.Request) -> web.Response:
+        return web.Response(status=404, text=f"The page is at {self.url}\n", headers=_PRIVATE)
 
     def _forbidden(self) -> web.Response:
         return web.Response(status=403, text=f"This page is only served to itself, at {self.url}\n", headers=_PRIVATE)

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import socket
 import ssl
+import struct
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -157,8 +159,10 @@ async def _relay_reply(request: web.Request, reply: aiohttp.ClientResponse) -> w
 
 def _break_off(request: web.Request) -> None:
     """Sends what is written so far and then closes, with no last chunk and no closing frame."""
-    if request.transport:
-        request.transport.close()
+    if transport := request.transport:
+        if request.version < aiohttp.HttpVersion11:  # There a close is the clean end, so it takes a reset.
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.close()
 
 
 def _copy_headers(reply: aiohttp.ClientResponse, response: web.StreamResponse) -> None:

@@ -93,6 +93,14 @@ def test_a_python_programs_call_counts_once(provider, tmp_path, own_line):
     assert [call["server.port"] for call in saved(tmp_path / "log")] == [provider.port]
 
 
+def test_a_python_programs_session_still_has_its_call(provider, tmp_path):
+    program = f"import tokenpace\nwith tokenpace.session('ask') as session: exec({APP!r})\nprint(len(session.calls))"
+    variables = base_urls(provider.play(chat(0.02, 0.02)).url)
+    result = finish(*RUN, "--save", "log", "--", sys.executable, "-c", program, cwd=tmp_path, **variables)
+    assert result.stdout == "200\n1\n"
+    assert sorted(record.get("tokenpace.session.calls", 0) for record in saved(tmp_path / "log")) == [0, 1]
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a terminal")
 def test_at_a_terminal_rows_wait_until_the_program_has_ended(provider, tmp_path):
     # The program goes on until its call has been saved, which is when the row would be printed.

@@ -16,6 +16,8 @@ from ..errors import UsageError, say
 
 LONGEST_HEADER = 64 << 10
 _OWN_HOSTS = ("127.0.0.1", "localhost", "[::1]")
+_HTTP_2 = "PRI"
+"""The method with which a connection of HTTP/2 opens."""
 _LAST_REQUESTS_TIMEOUT = 0.5
 """Seconds that open requests get at the end. aiohttp waits this long twice, and then cancels them."""
 
@@ -92,7 +94,8 @@ class _OneLineErrors(logging.Handler):
 
 def _report(error: BaseException | None) -> None:
     if isinstance(error, HttpProcessingError):
-        say("refused a request: it is not valid HTTP/1.1. For OTLP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf")
+        hint = ". For gRPC's OTLP, set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf" if _HTTP_2 in str(error) else ""
+        say(f"refused a request: it is not valid HTTP/1.1{hint}")
     elif error and not isinstance(error, ConnectionError):  # A client that hangs up is no news.
         say(f"could not serve a request: {getattr(error, 'strerror', None) or type(error).__name__}")
 

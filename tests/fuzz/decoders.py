@@ -17,7 +17,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["tokenpace"]):
-    from support.decoding import decode, filtered, in_pieces
+    from support.decoding import decode, every_frame_parsed, filtered, in_pieces
     from support.formats import FORMATS, SSE, aws, chunk, dumps, line, sse
     from support.sockets import MESSAGES, RECEIVED, SENT, replay
 
@@ -87,7 +87,8 @@ def check_operations(body, size):
 
 def check_reply(path, request, content_type, body, size):
     whole, split = (decode(reads, path, request, content_type) for reads in ([body], in_pieces(body, size)))
-    assert whole.result == split.result
+    with every_frame_parsed():
+        assert whole.result == split.result == decode([body], path, request, content_type).result
     ends = [frame.end for frame in whole.frames]
     assert ends == sorted(ends) and all(end <= len(body) for end in ends)
     assert all(bool(frame.content) == (frame.size > 0) for frame in whole.frames)
@@ -169,6 +170,10 @@ def write_seeds(corpus):
         for number, body in enumerate([*endings, format.whole(3, 9)[2], dumps(format.body)]):
             (corpus / f"seed-{index}-{number}").write_bytes(bytes([index, 6, 5]) + body)
         (corpus / f"seed-{index}-scrambled").write_bytes(bytes([index, 99, 3, 0]))
+    for index, magic in enumerate(
+        (b"RIFF", b"ID3", b"OggS", b"fLaC", b"\x1a\x45\xdf\xa3", b"\0\0\0\x10ftyp", b"\xff\xf3")
+    ):
+        (corpus / f"seed-audio-{index}").write_bytes(bytes([0, 6, 4]) + magic + bytes(40))
     for index in range(len(MESSAGES)):
         (corpus / f"seed-socket-{index}").write_bytes(bytes([index, 6, 8, *range(14), *range(128, 142)]))
 

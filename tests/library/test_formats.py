@@ -58,7 +58,8 @@ def test_one_schedule_gives_the_same_figures_in_every_format(provider, seen, cli
         assert (call["usage.input_tokens"], call["usage.output_tokens"]) == (30, TOKENS), call
         assert call["time_to_first_token"] == exactly(served.first_token), call
         assert call["generation_time"] == exactly(served.generation), call
-        assert call["decode_speed"] == pytest.approx((TOKENS - 1) / call["generation_time"]), call
+        # If the server was late with its first token, the second came in the same flight.
+        assert round(call["decode_speed"] * call["generation_time"], 6) in (TOKENS - 1, TOKENS - 2), call
 
 
 @three_stacks

@@ -10,7 +10,7 @@ from ._core import catalog
 RUN_LOG = "TOKENPACE__RUN_LOG"
 """Private: where `tokenpace run` collects calls. It is no option, so that a program's own cannot replace it."""
 RUN_RELAYS = "TOKENPACE__RUN_RELAYS"
-"""Private: each host:port of `tokenpace run --proxy`, with commas. The relay measures the calls that go to it."""
+"""Private: each host:port of `tokenpace run --proxy`, with commas. The relay exports the calls that go to it."""
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _HISTOGRAM_SETS: dict[str, Iterable[str]] = {

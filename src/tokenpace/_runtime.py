@@ -20,7 +20,6 @@ from opentelemetry import context as otel_context
 from . import _options, _sigterm
 from ._clients.asking import Asking
 from ._clock.sweeper import Sweeper
-from ._core import names
 from ._core.counted import Counted
 from ._core.figures import Attributes
 from ._core.recent import RecentCalls
@@ -56,8 +55,6 @@ class Runtime:
 
     def open_call(self, request: Request, start: float, server: Attributes) -> OpenCall | None:
         """`server` holds the attributes that say who is called."""
-        if (relays := self.options.run_relays) and f"{server.get(names.HOST)}:{server.get(names.PORT)}" in relays:
-            return None
         context = otel_context.get_current()
         if context.get(otel_context._SUPPRESS_INSTRUMENTATION_KEY) or context.get("suppress_instrumentation"):
             return None

@@ -67,7 +67,7 @@ UNANSWERED_WAIT = _figure(
     "End minus start of a stream that failed or was cancelled before its first token", _WAIT)
 STREAM_WAIT = _figure(
     "stream_wait", SECONDS, "Stream wait",
-    "How long the app waited for a stream's first token, or else for its end", _WAIT, names.WAIT_OUTCOME)
+    "How long the app waited for a stream's first token or audio, or else for its end", _WAIT, names.WAIT_OUTCOME)
 TIME_TO_FIRST_AUDIO = _figure(
     "time_to_first_audio", SECONDS, "Time to first audio",
     "Arrival of the first audio minus the last dispatch", _WAIT)
@@ -89,7 +89,7 @@ GENERATION_SPEED = _figure(
     "Output tokens, hidden reasoning included, divided by generation time", _GENERATION, names.REASONING)
 DECODE_SPEED = _figure(
     "decode_speed", SPEED, "Decode speed",
-    "Tokens that arrived after the first frame divided by the time in which they arrived")
+    "Tokens that arrived after the first flight divided by the time in which they arrived")
 TIME_PER_OUTPUT_TOKEN = _figure(
     "time_per_output_token", SECONDS, "Time per output token",
     "One divided by decode speed", _PER_TOKEN)

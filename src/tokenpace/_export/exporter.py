@@ -172,6 +172,10 @@ class Recording:
         parent: Context | None,
     ) -> None:
         self._exporter, self._options, self._call = exporter, exporter.options, call
+        # A relay of `run --proxy` exports such a call. Here it is measured only for the app's sessions and `on_call`.
+        is_relayed = f"{known.get(names.HOST)}:{known.get(names.PORT)}" in self._options.run_relays
+        if is_relayed:
+            self._options = self._options._replace(log_file=None, run_log=None)
         self._attributes = {**labels, **known}
         self._epoch = time.time_ns() - int(now() * 1e9)
         self._started = self._nanoseconds(at)
@@ -179,7 +183,7 @@ class Recording:
 
         outer = trace.get_current_span(parent)
         trace_id, self._parent_id = _ids(outer)
-        self._tracer = exporter.destinations.tracer(self._options)
+        self._tracer = None if is_relayed else exporter.destinations.tracer(self._options)
         span = self._start_span(name, parent)
         if span is None or span.get_span_context().span_id in (0, outer.get_span_context().span_id):
             bits = exporter.pipeline.random.getrandbits
@@ -187,7 +191,7 @@ class Recording:
         self.span: trace.Span = span
 
         # After the span has started, which is how an attached SpeedProcessor makes itself known.
-        self._recorder = exporter.destinations.recorder(self._options)
+        self._recorder = None if is_relayed else exporter.destinations.recorder(self._options)
         self._active = self._recorder.call_started(self._attributes) if call and self._recorder else None
 
     @property

@@ -123,6 +123,7 @@ def test_plans_and_prompts_open_however_they_were_saved(tmp_path, save):
         ('[[target]]\nmodel = "m"', "target 1: it has no base_url"),
         ('target = "m"', "[[target]] table"),
         ("", "has no target"),
+        (f"```toml\n{TARGET}```", "take out the lines of ```"),
         ("trials =", "not valid TOML"),
         ("trials =\u00a03", "no-break spaces"),
     ],

@@ -122,6 +122,7 @@ def _document(path: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         # Text that is pasted from a web page or a word processor looks right, which leaves the user with no clue.
         hint = "; it has no-break spaces or curly quotes" if set(text) & set("\u00a0\u201c\u201d") else ""
+        hint += "; take out the lines of ``` round it" if text.lstrip().startswith("```") else ""
         raise UsageError(f"{path} is not valid TOML: {error}{hint}") from None
     # Before the keys are checked, since a later format may have new ones.
     if (found := document.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):

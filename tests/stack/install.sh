@@ -24,13 +24,15 @@ install_prometheus() (
     fi
 )
 
+# Builds a package of the module in one of the folders here. Further arguments go to `go build`.
 build() {
-    local name=$1 package=$2 built
-    built=$cache/$name-$(cat "$here/$name"/* | sha256sum | cut -c1-16)
+    local name=$1 module=$2 package=$3 built
+    shift 3
+    built=$cache/$name-$(cat "$here/$module"/* | sha256sum | cut -c1-16)
     if [ ! -x "$built" ]; then
         echo "Building $name, which takes some minutes the first time"
-        cp -r "$here/$name" "$scratch/$name"
-        (cd "$scratch/$name" && CGO_ENABLED=0 go build -mod=mod -ldflags=-w -o "$built.part" "$package")
+        cp -r "$here/$module" "$scratch/$name"
+        (cd "$scratch/$name" && CGO_ENABLED=0 go build -mod=mod -ldflags=-w "$@" -o "$built.part" "$package")
         mv "$built.part" "$built"
     fi
     ln -sf "$built" "$cache/bin/$name"
@@ -62,5 +64,8 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 install_grafana_packages
-build collector .
-build jaeger github.com/jaegertracing/jaeger/cmd/jaeger
+build collector collector .
+build jaeger jaeger github.com/jaegertracing/jaeger/cmd/jaeger
+# Service discovery brings in every cloud's SDK, and the tests use none of it.
+build prometheus3 prometheus github.com/prometheus/prometheus/cmd/prometheus -tags remove_all_sd
+build promtool3 prometheus github.com/prometheus/prometheus/cmd/promtool -tags remove_all_sd

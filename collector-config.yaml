@@ -1,6 +1,9 @@
 # An OpenTelemetry Collector for tokenpace: OTLP in, metrics out to Prometheus, traces out to Jaeger.
 #   otelcol-contrib --config collector-config.yaml
 # Every address is a variable that defaults to loopback.
+#
+# By itself it serves the metrics for any Prometheus to scrape. The compose file sets
+# COLLECTOR_METRICS_EXPORTER=otlp_http/prometheus, so that it pushes them to Prometheus 3.
 
 receivers:
   otlp:
@@ -19,6 +22,14 @@ processors:
     timeout: 1s
 
 exporters:
+  # Prometheus's OTLP receiver.
+  otlp_http/prometheus:
+    endpoint: ${env:COLLECTOR_PROMETHEUS_URL:-http://127.0.0.1:9090/api/v1/otlp}
+    # While Prometheus is down, exports wait here and keep their times, so that they leave no gap.
+    retry_on_failure:
+      max_elapsed_time: 1h
+    sending_queue:
+      queue_size: 4000
   # Scrape this with `honor_labels: true`, so that `job` and `instance` stay the app's service and process.
   prometheus:
     endpoint: ${env:COLLECTOR_METRICS_ADDRESS:-127.0.0.1:8889}
@@ -42,7 +53,8 @@ service:
     metrics:
       receivers: [otlp]
       processors: [memory_limiter, batch]
-      exporters: [prometheus]
+      exporters:
+        - ${env:COLLECTOR_METRICS_EXPORTER:-prometheus}
     traces:
       receivers: [otlp]
       processors: [memory_limiter, batch]

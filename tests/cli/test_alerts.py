@@ -4,7 +4,7 @@ import pytest
 import yaml
 from support.grafana import ROOT
 
-from tokenpace._cli.analysis.limits import PRESETS
+from tokenpace._cli.analysis.objective import PRESETS
 from tokenpace._cli.main import main
 
 
@@ -68,26 +68,27 @@ def test_a_limit_between_edges_is_refused_with_the_nearest_two(refusal, flag, li
     assert nearest in message
 
 
-@pytest.mark.parametrize("percent", ["0.99", "100", "49", "-99", "nan", "", "99,9"])
+@pytest.mark.parametrize("percent", ["0.99", "101", "49", "-99", "nan", "", "99,9"])
 def test_an_objective_must_be_a_percentage(refusal, percent):
-    assert "such as 99 or 99.9" in refusal(f"--objective={percent}")
+    assert "--objective" in refusal(f"--objective={percent}")
 
 
 @pytest.mark.parametrize(
     ("argument", "cause"),
     [
         ("--by=a.b", "not a label's name"),
-        ("--by=route,", "not a label's name"),
-        ("--by=prompt-size", "nor one of"),
+        ("--by=route,", "cannot group by"),
+        ("--by=prompt-size", "not every metric"),
         ("--by=severity", "themselves"),
         ("--by=session", "--on session"),
-        ("--by=error_type", "only some metrics"),
+        ("--by=error_type", "not every metric"),
         ("--name=My_rules", "small letters"),
         ("--name=a", "needs --format kubernetes"),
         ("--model= ", "empty"),
         ("--model=\udcff", "UTF-8"),
         ("--runbook={{ .x }}", "brace"),
         ("--ttft=2", "unit"),
+        ("--on=text", "session"),
     ],
 )
 def test_bad_text_is_refused_with_its_cause(refusal, argument, cause):
@@ -116,19 +117,33 @@ def test_the_output_is_ascii_so_that_no_console_can_garble_a_name(alerts):
 
 def test_every_alert_links_to_a_section_of_the_runbook(alerts):
     sections = re.findall(r"^## (Tokenpace\w+)$", (ROOT / "deploy/runbook.md").read_text(), re.MULTILINE)
-    every = rules(alerts("--runbook=r")) + rules(alerts("--runbook=r", "--on=text", "--duration=10s"))
+    every = rules(alerts("--runbook=r")) + rules(alerts("--runbook=r", "--on=session", "--duration=10s"))
     links = {rule["annotations"]["runbook_url"] for rule in every if "alert" in rule}
     assert links == {f"r#{section.lower()}" for section in sections}
 
 
 def test_with_no_runbook_an_alert_has_advice_and_no_link(alerts):
     annotations = [set(rule["annotations"]) for rule in rules(alerts()) if "alert" in rule]
-    assert annotations == [{"summary", "description"}] * 8
+    assert annotations == [{"summary", "description"}] * 11
 
 
-def test_the_default_rules_are_short_enough_to_review(alerts):
-    assert len(alerts()) < 27_000
-    assert max(len(rule["expr"]) for rule in rules(alerts("--by=route", "--duration=10s"))) <= 2000
+@pytest.mark.parametrize("on", ["call", "session"])
+@pytest.mark.parametrize(("form", "longest"), [([], 1800), (["--native"], 900)])
+def test_no_query_is_too_long_to_read(alerts, form, longest, on):
+    queries = [rule["expr"] for rule in rules(alerts(*form, "--by=route", "--duration=10s", f"--on={on}"))]
+    assert max(len(" ".join(query.split())) for query in queries) <= longest
+
+
+def test_objectives_that_differ_only_in_what_may_be_given_up_are_kept_apart(alerts):
+    labels = [{rule["labels"]["objective"] for rule in rules(alerts(*flags))} for flags in ([], ["--given-up=20"])]
+    assert labels == [{"99% of calls, 2s, 80ms"}, {"99% of calls, 2s, 80ms, 20% given up"}]
+
+
+def test_the_reference_gives_each_alerts_hold_and_severity(alerts):
+    page = (ROOT / "docs/reference/monitoring.md").read_text()
+    for rule in (rule for rule in rules(alerts("--duration=10s")) if "alert" in rule):
+        hold, severity = rule["for"].replace("m", " min"), rule["labels"]["severity"]
+        assert re.search(rf"`{rule['alert']}`.* \| {hold} \| {severity} \|", page), rule["alert"]
 
 
 def test_labels_may_be_repeated_listed_or_named_as_in_telemetry(alerts):

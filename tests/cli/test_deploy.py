@@ -35,17 +35,18 @@ def test_a_service_is_pinned_published_on_loopback_and_mounts_files_that_exist(n
 
 
 @pytest.mark.parametrize(("name", "config"), [("collector", "../collector-config.yaml"), ("jaeger", "jaeger.yaml")])
-def test_compose_sets_every_address_and_each_defaults_to_loopback(name, config):
+def test_compose_sets_only_variables_that_are_read_and_each_address_defaults_to_loopback(name, config):
     defaults = dict(re.findall(r"\$\{env:(\w+):-(.*)\}", (DEPLOY / config).read_text()))
-    assert set(SERVICES[name]["environment"]) == set(defaults)
-    assert all("127.0.0.1:" in default for default in defaults.values())
+    # Nothing scrapes the Collector under the compose file.
+    assert set(SERVICES[name]["environment"]) == set(defaults) - {"COLLECTOR_METRICS_ADDRESS"}
+    assert all("127.0.0.1:" in default for variable, default in defaults.items() if not variable.endswith("EXPORTER"))
 
 
 def test_services_call_each_other_on_ports_that_they_listen_on():
     files = "compose.yaml", "prometheus.yml", "grafana/datasources.yaml"
     text = "".join((DEPLOY / name).read_text() for name in files)
     calls = re.findall(r'(?:http://|\[")(?!localhost)(\w+):(\d+)', text)
-    assert {name for name, _ in calls} == set(SERVICES) - {"grafana"}
+    assert {name for name, _ in calls} == set(SERVICES) - {"grafana", "collector"}
     for name, port in calls:
         addresses = [*SERVICES[name]["ports"], *SERVICES[name].get("environment", {}).values()]
         assert any(address.endswith(f":{port}") for address in addresses)
@@ -54,6 +55,16 @@ def test_services_call_each_other_on_ports_that_they_listen_on():
 def test_the_collector_that_is_tested_is_the_version_that_is_shipped():
     version = SERVICES["collector"]["image"].split(":")[1]
     assert f"otelcol v{version}\n" in (grafana.ROOT / "tests/stack/collector/go.mod").read_text()
+
+
+def test_the_prometheus_that_is_tested_is_the_version_that_is_shipped():
+    major, minor, patch = SERVICES["prometheus"]["image"].split(":v")[1].split(".")
+    assert f"v0.{major}{minor}.{patch}\n" in (grafana.ROOT / "tests/stack/prometheus/go.mod").read_text()
+
+
+def test_an_admins_edits_can_be_saved_and_outlast_the_container():
+    assert yaml.safe_load((DEPLOY / "grafana/dashboards.yaml").read_text())["providers"][0]["allowUiUpdates"]
+    assert "grafana:/var/lib/grafana" in SERVICES["grafana"]["volumes"]
 
 
 def test_an_anonymous_visitor_cannot_edit():

@@ -1,7 +1,11 @@
 """`tokenpace stack` writes its files, and never loses a change."""
 
+import os
+import sys
+
 import pytest
 import yaml
+from support.guides import code_in
 
 from tokenpace._cli.main import main
 
@@ -17,11 +21,28 @@ def stack(folder, *flags):
 
 def test_the_folder_holds_all_that_its_compose_file_mounts(folder, capsys):
     assert stack(folder) == 0
-    assert f"docker compose -f '{folder}/compose.yaml' up -d" in capsys.readouterr().out
+    assert f"docker compose -f '{folder}/compose.yaml' up -d --force-recreate" in capsys.readouterr().out
     services = yaml.safe_load((folder / "compose.yaml").read_text())["services"].values()
     mounts = {folder / mount.split(":")[0] for each in services for mount in each["volumes"] if mount.startswith(".")}
     written = {path for path in folder.rglob("[!.]*") if path.is_file()}
     assert written == mounts | {folder / "compose.yaml", folder / "runbook.md"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
+@pytest.mark.parametrize("mask", [0o027, 0o077])
+def test_the_containers_can_read_the_files_under_a_strict_umask(folder, mask):
+    usual = os.umask(mask)
+    try:
+        stack(folder)
+    finally:
+        os.umask(usual)
+    assert {path.stat().st_mode & 0o777 for path in [folder, *folder.rglob("*")]} == {0o644, 0o755}
+
+
+def test_the_guides_command_prints_what_the_guide_shows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(code_in("guides/back-ends.md", "tokenpace stack", "sh").split()[1:]) == 0
+    assert capsys.readouterr().out.replace(os.sep, "/") == code_in("guides/back-ends.md", "Start the stack", "text")
 
 
 def test_its_rules_and_dashboard_are_those_that_the_other_commands_print(folder, capsys):
@@ -29,7 +50,7 @@ def test_its_rules_and_dashboard_are_those_that_the_other_commands_print(folder,
     stack(folder, *flags)
     for command, name in (("alerts", "rules.yml"), ("dashboard", "grafana/tokenpace.json")):
         capsys.readouterr()
-        main([command, *flags])
+        main([command, "--native", *flags])
         assert capsys.readouterr().out == (folder / name).read_text()
     assert "plan" in yaml.safe_load((folder / "alertmanager.yml").read_text())["inhibit_rules"][0]["equal"]
 

@@ -1,8 +1,10 @@
 """The real servers on free loopback ports, started from a stack's files with only addresses and intervals changed."""
 
 import contextlib
+import functools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,7 +12,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 from support import grafana
@@ -28,20 +30,32 @@ def free_address():
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def fetch(address, path, **form):
-    data = urllib.parse.urlencode(form).encode() if form else None
+def fetch(address, path, document=None, **form):
+    request = urllib.request.Request(f"http://{address}{path}", urllib.parse.urlencode(form).encode() or None)
+    if document:
+        request.data = json.dumps(document).encode()
+        request.add_header("Content-Type", "application/json")
     try:
-        with _DIRECT.open(f"http://{address}{path}", data, timeout=60) as reply:
+        with _DIRECT.open(request, timeout=60) as reply:
             return reply.read().decode()
     except urllib.error.HTTPError as error:
         with error:
             raise OSError(f"{error.code} from {path}: {error.read().decode()}") from None
 
 
+def program(name):
+    found = shutil.which(name, path=f"{CACHE}/bin{os.pathsep}{os.environ['PATH']}")
+    assert found, f"{name} is missing: run tests/stack/install.sh"
+    return found
+
+
+def service(files, name):
+    return yaml.safe_load((files / "compose.yaml").read_text())["services"][name]
+
+
 class Server:
     def __init__(self, folder, command, address, ready, **variables):
-        self._program = shutil.which(command[0], path=f"{CACHE}/bin{os.pathsep}{os.environ['PATH']}")
-        assert self._program, f"{command[0]} is missing: run tests/stack/install.sh"
+        self._program = program(command[0])
         self._folder, self._arguments, self._variables = folder, command[1:], variables
         self.address, self._ready, self.log = address, ready, folder / f"{command[0]}.log"
 
@@ -85,20 +99,25 @@ class Jaeger(Server):
 
 
 class Collector(Server):
-    def __init__(self, folder, files, jaeger):
+    def __init__(self, folder, files, jaeger, prometheus=None):
+        """With a `prometheus` it pushes to that, as under the compose file. Without, it waits to be scraped."""
         self.grpc, self.http, metrics = free_address(), free_address(), free_address()
-        variables = {
+        variables = service(files, "collector")["environment"] if prometheus else {}
+        variables |= {
             "COLLECTOR_GRPC_ADDRESS": self.grpc,
             "COLLECTOR_HTTP_ADDRESS": self.http,
             "COLLECTOR_METRICS_ADDRESS": metrics,
             "COLLECTOR_JAEGER_URL": f"http://{jaeger.otlp}",
         }
+        if prometheus:
+            url = variables["COLLECTOR_PROMETHEUS_URL"]
+            variables["COLLECTOR_PROMETHEUS_URL"] = url.replace("prometheus:9090", prometheus.address)
         command = "collector", f"--config={files}/collector-config.yaml"
-        super().__init__(folder, command, metrics, "/metrics", **variables)
+        super().__init__(folder, command, metrics, None, **variables)
 
     def _answers(self):
-        # The receivers start after the exporters.
-        return super()._answers() and "Everything is ready" in self.log.read_text()
+        assert self.process.poll() is None, self.log.read_text()
+        return "Everything is ready" in self.log.read_text()
 
     def stop(self):
         super().stop()
@@ -108,6 +127,7 @@ class Collector(Server):
 class Alertmanager(Server):
     def __init__(self, folder, files, webhook):
         config, address = yaml.safe_load((files / "alertmanager.yml").read_text()), free_address()
+        config["route"]["group_interval"] = "2s"
         config["receivers"][0]["webhook_configs"] = [{"url": webhook.url}]
         (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
         flags = "--config.file=alertmanager.yml", "--storage.path=alerts", "--cluster.listen-address="
@@ -116,25 +136,23 @@ class Alertmanager(Server):
 
 
 class Prometheus(Server):
-    def __init__(self, folder, files, target, alertmanager=None, job=None):
-        """With a `job`, the target is an app, which is scraped as docs/prometheus.md says."""
+    def __init__(self, folder, files, alertmanager=None, rules=None, scrape=None, flags=()):
+        """Prometheus 3.16 as the compose file starts it, or with a `scrape` config, Debian's 2.42."""
         config, address = yaml.safe_load((files / "prometheus.yml").read_text()), free_address()
-        config["global"] = {"scrape_interval": "3s", "evaluation_interval": "10s"}
-        if job:
-            config |= yaml.safe_load(code_in("prometheus.md", "scrape_configs", "yaml"))
-            config["scrape_configs"][0]["job_name"] = job
-        config["scrape_configs"][0]["static_configs"][0]["targets"] = [target]
-        config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = (
-            [alertmanager.address] if alertmanager else []
-        )
+        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "10s"}
+        targets = [alertmanager.address] if alertmanager else []
+        config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = targets
+        if scrape:
+            config = {"global": config["global"], "alerting": config["alerting"], **scrape}
+            command = ["prometheus", "--enable-feature=exemplar-storage"]
+        else:
+            shipped = service(files, "prometheus")["command"]
+            command = ["prometheus3", *(flag for flag in shipped if not re.search(r"\.(file|path)=", flag))]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        shutil.copy(files / "rules.yml", folder)
-        command = "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"
-        flags = "--enable-feature=exemplar-storage", f"--web.listen-address={address}"
-        super().__init__(folder, (*command, *flags), address, "/-/ready")
-
-    def _answers(self):
-        return super()._answers() and self.total("up") == 1
+        self.rules = folder / "rules.yml"
+        self.rules.write_text((files / "rules.yml").read_text() if rules is None else rules)
+        where = "--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"
+        super().__init__(folder, (*command, *where, *flags), address, "/-/ready")
 
     def api(self, path, **form):
         return json.loads(fetch(self.address, f"/api/v1/{path}", **form))["data"]
@@ -146,30 +164,53 @@ class Prometheus(Server):
         return self.by(None, f"sum({query})").get(None)
 
 
+def scraping(job, *targets):
+    """The scrape config of that job in the guide, for these addresses."""
+    config = yaml.safe_load(code_in("guides/back-ends.md", f"job_name: {job}", "yaml"))
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = targets
+    return config
+
+
 class Stack(NamedTuple):
-    files: Path
     collector: Collector
     prometheus: Prometheus
-    jaeger: Jaeger | None = None
-    alertmanager: Alertmanager | None = None
-    webhook: Any = None
+    native: bool = True
+    sdk: dict | None = None
+    """Further variables for its apps."""
 
     def variables(self, service, **more):
-        return {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self.collector.http}", "OTEL_SERVICE_NAME": service, **more}
+        where = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self.collector.http}", "OTEL_SERVICE_NAME": service}
+        return {**where, **(self.sdk or {}), **more}
 
     def send(self, service, command, count, **variables):
         """Runs an app, and waits until Prometheus has its calls."""
         result = finish(*command, timeout=300, **self.variables(service, **variables))
         assert result.returncode == 0, result.stderr
-        eventually(lambda: self.prometheus.total(f'tokenpace_calls_total{{job="{service}"}}') == count)
+        eventually(lambda: self.panel(service, "Calls") == count)
 
-    def panel(self, service, title, legend=None, by=None, window=HOUR, **choices):
-        values = self.prometheus.by(by, grafana.query(title, legend, window=window, service=service, **choices))
+    def board(self, *flags):
+        return _board(*["--native"] * self.native, *flags)
+
+    def panel(self, service, title, legend="", by=None, window=HOUR, **choices):
+        values = self.prometheus.by(by, self.board().query(title, legend, window=window, service=service, **choices))
         return values if by else values.get(None)
 
-    def render(self, dashboard, **choices):
+    def render(self, board, **choices):
         """What Grafana's own packages make of a dashboard and this Prometheus."""
-        command = "node", grafana.ROOT / "tests/stack/grafana/render.cjs", dashboard, self.prometheus.address
-        result = finish(*command, HOUR, json.dumps(choices), NODE_PATH=CACHE / "node_modules")
+        command = "node", grafana.ROOT / "tests/stack/grafana/render.cjs", self.prometheus.address
+        result = finish(*command, HOUR, json.dumps(choices), stdin=board.text, NODE_PATH=CACHE / "node_modules")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
+
+
+@contextlib.contextmanager
+def pushing(folder, files, jaeger, alertmanager=None, flags=()):
+    """The Collector and Prometheus as the compose file joins them."""
+    with (
+        Prometheus(folder, files, alertmanager, flags=flags) as prometheus,
+        Collector(folder, files, jaeger, prometheus) as collector,
+    ):
+        yield Stack(collector, prometheus)
+
+
+_board = functools.cache(grafana.Dashboard)

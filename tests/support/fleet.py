@@ -6,6 +6,8 @@ Its one argument is the plan as JSON. Where its telemetry goes is up to the OTEL
 import contextlib
 import json
 import multiprocessing
+import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +18,12 @@ import openai
 import tokenpace
 
 
-def command(*phases, processes=1, pause=0, **options):
-    """Each worker makes all the calls of each phase, ten at a time, then flushes and pauses."""
-    plan = {"phases": phases, "processes": processes, "pause": pause, "options": options}
+def command(*phases, processes=1, pause=0, freeze=False, **options):
+    """Each worker makes all the calls of each phase, ten at a time, then flushes and pauses.
+
+    With `freeze`, it stops itself between phases until it gets SIGCONT, as a serverless platform would stop it.
+    """
+    plan = {"phases": phases, "processes": processes, "pause": pause, "freeze": freeze, "options": options}
     # Not by its path, which would let the modules in this folder shadow installed packages.
     start = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
     return sys.executable, "-c", start, json.dumps(plan)
@@ -55,7 +60,9 @@ def _voice(_, url, model):
 
 
 def _work(client, plan):
-    for phase in plan["phases"]:
+    for number, phase in enumerate(plan["phases"]):
+        if number and plan["freeze"]:
+            os.kill(os.getpid(), signal.SIGSTOP)
         with ThreadPoolExecutor(10) as pool:
             list(pool.map(lambda call: _call(client, **call), phase))
         assert tokenpace.flush(60)

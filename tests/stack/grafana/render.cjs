@@ -1,12 +1,12 @@
-// Prints what each panel of a dashboard shows, as JSON: node render.cjs DASHBOARD PROMETHEUS WINDOW CHOICES
+// Prints what each panel of a dashboard shows, as JSON: node render.cjs PROMETHEUS WINDOW CHOICES < DASHBOARD
 //
 // Variables, titles, transformations, units and colours go through Grafana's own code. Its Prometheus data source is
 // not Apache-licensed, so the part that it plays is written here: windows, escaping, and frames made from the replies.
 const fs = require('node:fs');
 const { data, scenes, rxjs } = require('./packages.cjs');
 
-const [dashboardPath, prometheus, window, choices] = process.argv.slice(2);
-const dashboard = JSON.parse(fs.readFileSync(dashboardPath, 'utf8'));
+const [prometheus, window, choices] = process.argv.slice(2);
+const dashboard = JSON.parse(fs.readFileSync(0, 'utf8'));
 const chosen = JSON.parse(choices);
 const theme = data.createTheme();
 const now = Date.now() / 1000;
@@ -85,9 +85,7 @@ async function main() {
     if (variable.type !== 'datasource') options[variable.label] = await addVariable(variable);
   }
   const panels = [];
-  for (const panel of dashboard.panels) {
-    if (panel.type !== 'row') panels.push(await show(panel));
-  }
+  for (const panel of dashboard.panels.flatMap((each) => each.panels ?? [each])) panels.push(await show(panel));
   const colors = Object.fromEntries(['red', 'green'].map((name) => [name, theme.visualization.getColorByName(name)]));
   // Grafana's packages leave timers running, which would keep Node alive.
   process.stdout.write(JSON.stringify({ options, panels, colors }), () => process.exit(0));

@@ -1,6 +1,13 @@
 """The PromQL that the alert rules and the dashboard share, so that the two cannot disagree.
 
-Every query is built on `Window.growth`, never on `rate`, and needs nothing newer than Prometheus 2.26.
+Each query comes in two forms, and only this module knows how they differ:
+
+- Native, for Prometheus 3.16 or newer that keeps a histogram as one series and puts a zero before each series' first
+  sample. It reads histograms with our edges and exponential ones alike.
+- Classic, for a series for each bucket. It needs nothing newer than Prometheus 2.26.
+
+Neither uses plain `rate` or `increase`, which ignore the value that a series is born with. Each process and model has
+series of its own, so after a deploy or a failover that is most of the traffic.
 """
 
 import re
@@ -11,11 +18,7 @@ from typing import NamedTuple
 from ..._core import catalog, names
 from ..._core.catalog import Figure
 
-MINIMUM_CALLS = 20
-"""Fewer calls than this are neither ranked nor alerted on."""
-
 _UNIT_SUFFIXES = {catalog.SECONDS: "_seconds", catalog.SPEED: "_per_second", catalog.RATIO: ""}
-_OUTCOMES = {names.OUTCOME, names.WAIT_OUTCOME, names.TEXT_OUTCOME}
 
 
 def translated(name: str) -> str:
@@ -27,10 +30,17 @@ def histogram(figure: Figure) -> str:
     return translated(figure.name) + _UNIT_SUFFIXES[figure.unit]
 
 
+def counted(figure: Figure, native: bool) -> str:
+    """The name of the series that hold a histogram's count."""
+    return histogram(figure) + ("" if native else "_count")
+
+
 CALLS = translated(names.CALLS_COUNTER) + "_total"
 TOKENS = translated(names.TOKENS_COUNTER) + "_total"
 RETRIES = translated(names.RETRIES_COUNTER) + "_total"
 TIME = translated(names.TIME_COUNTER) + "_seconds_total"
+SESSION_TIME = translated(names.SESSION_TIME_COUNTER) + "_seconds_total"
+SESSION_BLOCKED = translated(names.SESSION_BLOCKED_COUNTER) + "_seconds_total"
 ACTIVE_CALLS = translated(names.ACTIVE_CALLS)
 
 PROVIDER = translated(names.PROVIDER)
@@ -40,7 +50,7 @@ SERVED_BY = translated(names.SERVED_BY)
 SERVICE_TIER = translated(names.SERVICE_TIER)
 SESSION = translated(names.SESSION)
 OUTCOME = translated(names.OUTCOME)
-WITHHELD = translated(names.WITHHELD)
+PHASE = translated(names.PHASE)
 
 FAILED = f'{OUTCOME}="error"'
 CALLS_ONLY = (PROVIDER, MODEL, SERVER, SERVED_BY, SERVICE_TIER)
@@ -62,6 +72,11 @@ def selector(metric: str, matchers: Sequence[str]) -> str:
     return f"{metric}{{{', '.join(matchers)}}}" if matchers else metric
 
 
+def recorded(name: str, objective: str, *matchers: str) -> str:
+    """A series that the rules record. Each carries the label of its objective."""
+    return selector(name, (f'objective="{objective}"', *matchers))
+
+
 def call(function: str, *arguments: str) -> str:
     """A function, an aggregation or (with no name) plain brackets, laid out over lines."""
     return f"{function}(\n" + textwrap.indent(",\n".join(arguments), "  ") + "\n)"
@@ -74,6 +89,7 @@ def total(by: Sequence[str], series: str) -> str:
 class Window(NamedTuple):
     """The calls that ended in the last `duration` and satisfy the matchers, grouped by the labels `by`."""
 
+    native: bool
     duration: str
     by: tuple[str, ...] = ()
     matchers: tuple[str, ...] = ()
@@ -81,47 +97,55 @@ class Window(NamedTuple):
     scope: tuple[str, ...] = ()
     """Matchers that are written in every selector, because they spare Prometheus most of its reading."""
 
-    def growth(self, metric: str, *matchers: str) -> str:
-        """How much a counter grew."""
-        return total(self.by, self._growth_of_each(metric, *matchers))
+    def split(self, *labels: str) -> "Window":
+        return self._replace(by=(*self.by, *labels))
 
-    def samples(self, figure: Figure) -> str:
-        return self.growth(histogram(figure) + "_count")
+    def growth(self, counter: str, *matchers: str) -> str:
+        return total(self.by, self._growth_of_each(counter, *matchers))
 
-    def within(self, figure: Figure, edge: str) -> str:
-        """The samples up to a bucket's edge. A failure is never within a limit, however soon it came."""
-        buckets = histogram(figure) + "_bucket"
-        # A whole edge is "2" or "2.0", by the version of Prometheus and the format that it scraped.
-        bucket = f'le=~"{edge}([.]0)?"'
-        series = self._growth_of_each(buckets, bucket)
-        for outcome in _OUTCOMES.intersection(figure.dimensions):
-            # Zero rather than left out, so that a group with nothing but failures still has a share.
-            failures = selector(buckets, (bucket, f'{translated(outcome)}="error"'))
-            series = f"0 * last_over_time({failures}[{self.duration}])\nor {series}"
-        return total(self.by, series)
+    def samples(self, figure: Figure, *matchers: str) -> str:
+        """How many samples a histogram took."""
+        series = self._growth_of_each(counted(figure, self.native), *matchers)
+        return total(self.by, f"histogram_count({series})" if self.native else series)
+
+    def within(self, figure: Figure, edge: str, *matchers: str) -> str:
+        """How many samples satisfy the matchers and are at most `edge`. A group that has only others gets a zero."""
+        if self.native:
+            every = selector(histogram(figure), self.scope)
+            series = f"histogram_count({self._growth_of_each(histogram(figure), *matchers)} </ {edge})"
+        else:
+            # A whole edge is "2" or "2.0", by the version of Prometheus and the format that it scraped.
+            buckets, bucket = histogram(figure) + "_bucket", f'le=~"{edge}([.]0)?"'
+            every = selector(buckets, (*self.scope, bucket))
+            series = self._growth_of_each(buckets, bucket, *matchers)
+        return total(self.by, f"{series}\nor 0 * count_over_time({every}[{self.duration}])" if matchers else series)
 
     def quantile(self, figure: Figure, fraction: str) -> str:
-        buckets = self._replace(by=(*self.by, "le")).growth(histogram(figure) + "_bucket")
-        return call("histogram_quantile", fraction, buckets)
+        if self.native:
+            return call("histogram_quantile", fraction, self.growth(histogram(figure)))
+        return call("histogram_quantile", fraction, self.split("le").growth(histogram(figure) + "_bucket"))
 
-    def trusted_quantile(self, figure: Figure, fraction: str) -> str:
+    def trusted_quantile(self, figure: Figure, fraction: str, least: int) -> str:
+        """Only for the groups that have `least` samples or more."""
         # `and` pairs the two sides by the labels in `by`, so one side is enough to filter on those.
-        counted = self._replace(matchers=tuple(each for each in self.matchers if each.split("=")[0] not in self.by))
-        return f"{self.quantile(figure, fraction)}\nand {counted.samples(figure)} >= {MINIMUM_CALLS}"
+        others = tuple(each for each in self.matchers if each.split("=")[0] not in self.by)
+        return f"{self.quantile(figure, fraction)}\nand {self._replace(matchers=others).samples(figure)} >= {least}"
 
     def _growth_of_each(self, metric: str, *matchers: str) -> str:
         """Each series' last value, minus its value as the window opened or minus zero if it is new.
 
-        `increase` ignores the value that a series is born with. Each process and model has series of its own, so after
-        a deploy or a failover that is most of the traffic. It serves only where subtracting would be wrong:
+        The native form has that built in. The classic form subtracts, and falls back on the estimate of `increase`
+        where subtracting would be wrong:
 
         - The series restarted.
         - Its process is an old one that was out of sight as the window opened, and would bring its whole past. The
           gauge of calls in flight tells, because a process exports it for life, and it has few series to read.
         """
         window = self.duration
-        series = selector(metric, (*self.scope, *matchers))
         chosen = selector(metric, (*self.scope, *self.matchers, *matchers))
+        if self.native:
+            return f"increase({chosen}[{window}] anchored)"
+        series = selector(metric, (*self.scope, *matchers))
         out_of_sight = (
             f"last_over_time({ACTIVE_CALLS}[1d] offset {window}) "
             f"unless on (job, instance) {ACTIVE_CALLS} offset {window}"

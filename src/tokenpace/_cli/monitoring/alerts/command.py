@@ -7,12 +7,22 @@ from typing import Any
 import yaml
 
 from ...errors import UsageError, say
-from . import objective
+from .. import monitor
 from .rules import Rules
+
+_NATIVE_NOTE = """\
+# They read native histograms, and need Prometheus 3.16 or newer with --enable-feature=created-timestamp-zero-ingestion.
+# `anchored` makes increase() a plain subtraction, and `</ 2` keeps the samples of a histogram that are at most 2.
+"""
+_CLASSIC_NOTE = """\
+# A count is a series' last value minus its value as the window opened, or minus zero if it is new:
+# increase() would miss the first calls of each process and model. It serves after a restart or a gap.
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_rule_arguments(parser)
+    monitor.add_native_argument(parser)
     parser.add_argument(
         "--format",
         choices=("prometheus", "kubernetes"),
@@ -34,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def add_rule_arguments(parser: argparse.ArgumentParser) -> None:
-    objective.add_arguments(parser)
+    monitor.add_arguments(parser)
     parser.add_argument(
         "--model",
         type=_model,
@@ -56,7 +66,7 @@ def rules_from(arguments: argparse.Namespace) -> Rules:
     for model in models:
         if "," in model:
             say(f"--model {model} is taken as one name; for several models, put spaces between them")
-    return Rules(objective.from_arguments(arguments), models, arguments.runbook)
+    return Rules(monitor.from_arguments(arguments), models, arguments.runbook)
 
 
 def rule_file(rules: Rules) -> str:
@@ -75,10 +85,9 @@ def _prometheus_rule(rules: Rules, name: str) -> str:
 
 def _as_yaml(rules: Rules, document: dict[str, Any]) -> str:
     heading = (
-        f"# Printed by `tokenpace alerts` for the objective: {rules.objective.label}. Run it again to change them.\n"
-        "# A count is a series' last value minus its value as the window opened, or minus zero if it is new:\n"
-        "# increase() would miss the first calls of each process and model. It serves after a restart or a gap.\n"
+        f"# Printed by `tokenpace alerts` for the objective: {rules.monitor.label}. Run it again to change them.\n"
     )
+    heading += _NATIVE_NOTE if rules.monitor.native else _CLASSIC_NOTE
     return heading + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120)
 
 

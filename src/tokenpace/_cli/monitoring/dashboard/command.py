@@ -2,14 +2,15 @@
 
 import argparse
 
-from ..alerts import objective
+from .. import monitor
 from . import grafana
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    objective.add_arguments(parser)
+    monitor.add_arguments(parser)
+    monitor.add_native_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    print(grafana.as_json(objective.from_arguments(arguments)), end="")
+    print(grafana.as_json(monitor.from_arguments(arguments)), end="")
     return 0

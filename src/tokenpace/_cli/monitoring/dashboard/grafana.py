@@ -1,21 +1,22 @@
 """The dashboard in Grafana's JSON model. Whatever is left out takes Grafana's default."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from string import ascii_uppercase
 from typing import Any
 
 from ...._core import catalog
-from ...analysis.limits import format_duration
+from ...analysis.objective import format_duration
 from .. import promql
-from ..alerts.objective import Objective, short_name
-from .panels import COUNT, PROMPT_SIZE, SHARE, Board, Panel, Query
+from ..monitor import Monitor, short_name
+from .panels import COUNT, SHARE, Board, Panel, Query
 
 Json = dict[str, Any]
 
 _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 _PERCENTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
-_FULL_WIDTH, _PANEL_HEIGHT = 24, 8
+_FULL_WIDTH = 24
 
 # Values of Grafana's enums.
 _SHARED_CROSSHAIR = 1
@@ -23,8 +24,8 @@ _REFRESH_WITH_TIME_RANGE = 2
 _ALPHABETICAL = 1
 
 
-def as_json(objective: Objective) -> str:
-    board = Board(objective)
+def as_json(monitor: Monitor) -> str:
+    board = Board(monitor)
     model = {
         "uid": "tokenpace",
         "title": "LLM speed",
@@ -37,7 +38,7 @@ def as_json(objective: Objective) -> str:
         "refresh": "30s",
         "graphTooltip": _SHARED_CROSSHAIR,
         "templating": {"list": list(_variables(board))},
-        "panels": [{"id": number, **panel} for number, panel in enumerate(_laid_out(board), 1)],
+        "panels": list(_laid_out(board)),
     }
     return json.dumps(model, indent=1) + "\n"
 
@@ -51,7 +52,7 @@ def _variables(board: Board) -> Iterator[Json]:
             "name": name,
             "label": _heading(label),
             "datasource": _SOURCE,
-            "query": f"label_values({_series_with(label, above)}, {label})",
+            "query": f"label_values({_every_model(board.monitor, above)}, {label})",
             "refresh": _REFRESH_WITH_TIME_RANGE,
             "sort": _ALPHABETICAL,
             "multi": True,
@@ -61,22 +62,20 @@ def _variables(board: Board) -> Iterator[Json]:
         }
         above.append(board.matcher(label))
     yield _choice("percentile", "Percentile", {percent: f"P{percent:02}" for percent in _PERCENTILES}, 95)
-    for goal in board.objective.goals:
-        edges = {edge: format_duration(edge) for edge in goal.figure.buckets}
-        yield _choice(goal.flag, f"{goal.key.replace('_', ' ').capitalize()} limit", edges, goal.limit)
+    for each in board.monitor.thresholds:
+        edges = {edge: format_duration(edge) for edge in each.figure.buckets}
+        yield _choice(each.flag, f"{each.key.replace('_', ' ').capitalize()} limit", edges, each.seconds)
 
 
-def _series_with(label: str, matchers: list[str]) -> str:
-    """Few series that between them have every value of a label."""
-    if label == PROMPT_SIZE:
-        return promql.selector(promql.histogram(catalog.TIME_TO_FIRST_TOKEN) + "_count", matchers)
+def _every_model(monitor: Monitor, matchers: list[str]) -> str:
+    """Few series that between them have every value of each filter."""
     # A model whose calls all hang has only the first of these, and one for embeddings only the last.
-    metrics = (promql.ACTIVE_CALLS, promql.CALLS, promql.histogram(catalog.OPERATION_DURATION) + "_count")
+    metrics = (promql.ACTIVE_CALLS, promql.CALLS, promql.counted(catalog.OPERATION_DURATION, monitor.native))
     return promql.selector("", [promql.one_of("__name__", metrics), *matchers])
 
 
 def _heading(label: str) -> str:
-    words = {"job": "service", PROMPT_SIZE: "prompt size"}.get(label) or short_name(label).replace("-", " ")
+    words = "service" if label == "job" else short_name(label).replace("-", " ")
     return words[0].upper() + words[1:]
 
 
@@ -97,20 +96,27 @@ def _choice(name: str, label: str, texts: dict[float, str], default: float) -> J
 
 def _laid_out(board: Board) -> Iterator[Json]:
     """Each row's heading, then its panels from left to right. Their widths add up to whole lines."""
-    y = 0
-    for title, panels in board.rows().items():
-        heading = {"x": 0, "y": y, "w": _FULL_WIDTH, "h": 1}
-        yield {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": heading}
-        x, y = 0, y + 1
-        for panel in panels:
-            yield {**_panel(panel, board.objective), "gridPos": {"x": x, "y": y, "w": panel.width, "h": _PANEL_HEIGHT}}
+    ids, y = itertools.count(1), 0
+    for row in board.rows():
+        heading = {"id": next(ids), "type": "row", "title": row.title, "collapsed": row.collapsed}
+        heading["gridPos"] = {"x": 0, "y": y, "w": _FULL_WIDTH, "h": 1}
+        y += 1
+        placed, x, top = [], 0, y
+        for panel in row.panels:
+            box = {"x": x, "y": top, "w": panel.width, "h": row.height}
+            placed.append({"id": next(ids), **_panel(panel), "gridPos": box})
             x += panel.width
             if x == _FULL_WIDTH:
-                x, y = 0, y + _PANEL_HEIGHT
+                x, top = 0, top + row.height
+        # Grafana keeps the panels of a collapsed row inside it, where they take no room and run no query.
+        yield {**heading, "panels": placed if row.collapsed else []}
+        if not row.collapsed:
+            yield from placed
+            y = top
 
 
-def _panel(panel: Panel, objective: Objective) -> Json:
-    look = {"stat": _stat, "table": _table, "lines": _graph, "bars": _graph}[panel.kind](panel, objective)
+def _panel(panel: Panel) -> Json:
+    look = {"stat": _stat, "table": _table, "lines": _graph, "bars": _graph}[panel.kind](panel)
     targets = [_target(panel, letter, query) for letter, query in zip(ascii_uppercase, panel.queries, strict=False)]
     return {"title": panel.title, "description": panel.description, **look, "datasource": _SOURCE, "targets": targets}
 
@@ -134,10 +140,8 @@ def _target(panel: Panel, letter: str, query: Query) -> Json:
     return target
 
 
-def _stat(panel: Panel, objective: Objective) -> Json:
-    steps: list[Json] = [{"value": None, "color": "text"}]
-    if panel.unit == SHARE:
-        steps = [{"value": None, "color": "red"}, {"value": round(objective.percent / 100, 8), "color": "green"}]
+def _stat(panel: Panel) -> Json:
+    steps = [{"value": value, "color": color} for value, color in panel.colors]
     defaults = {
         "unit": panel.unit,
         "decimals": 2 if panel.unit == SHARE else 0,
@@ -151,8 +155,8 @@ def _stat(panel: Panel, objective: Objective) -> Json:
     }
 
 
-def _table(panel: Panel, objective: Objective) -> Json:
-    headings = {label: _heading(label) for label in objective.split()}
+def _table(panel: Panel) -> Json:
+    headings = {label: _heading(label) for label in panel.columns}
     headings |= {f"Value #{key}": query.legend for key, query in zip(ascii_uppercase, panel.queries, strict=False)}
     organize = {
         "excludeByName": {"Time": True},
@@ -168,7 +172,7 @@ def _table(panel: Panel, objective: Objective) -> Json:
         "type": "table",
         "transformations": [{"id": "merge", "options": {}}, {"id": "organize", "options": organize}],
         "fieldConfig": {"defaults": {}, "overrides": overrides},
-        "options": {"showHeader": True, "sortBy": [{"displayName": panel.queries[0].legend, "desc": False}]},
+        "options": {"showHeader": True, "sortBy": [{"displayName": panel.queries[0].legend, "desc": True}]},
     }
 
 
@@ -181,7 +185,7 @@ def _number_format(unit: str) -> Json:
     return {"unit": unit, "decimals": 0} if unit == COUNT else {"unit": unit}
 
 
-def _graph(panel: Panel, _: Objective) -> Json:
+def _graph(panel: Panel) -> Json:
     bars = {"drawStyle": "bars", "fillOpacity": 80, "stacking": {"mode": "normal"}}
     defaults = {**_number_format(panel.unit), "min": 0, "custom": bars if panel.kind == "bars" else {}}
     return {

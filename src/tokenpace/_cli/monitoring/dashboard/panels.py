@@ -1,31 +1,32 @@
-"""What the dashboard asks, top to bottom. `grafana` turns this into Grafana's JSON."""
+"""What the dashboard asks, top to bottom. `grafana` turns this into Grafana's JSON.
+
+It reads only the metrics that an app sends by default.
+"""
 
 from typing import Literal, NamedTuple
 
 from ...._core import catalog, names
 from ...._core.catalog import Figure
+from ...analysis.objective import FIGURES, MIN_CALLS
 from .. import promql
-from ..alerts.objective import Goal, Objective
-from ..promql import MINIMUM_CALLS, MODEL, PROVIDER, WITHHELD, Window, translated
+from ..monitor import Monitor, Threshold
+from ..promql import MODEL, PHASE, PROVIDER, Window, translated
 
-PROMPT_SIZE = translated(names.PROMPT_SIZE)
 SHARE, COUNT = "percentunit", "locale"
 _UNITS = {catalog.SECONDS: "s", catalog.SPEED: "suffix:tok/s", catalog.RATIO: "suffix:x"}
-_ERROR_TYPE, _PHASE, _OPERATION = map(translated, (names.ERROR_TYPE, names.PHASE, names.OPERATION))
-_STALL = 2
-"""A pause of more seconds than this is a stall."""
+_ERROR_TYPE, _OPERATION, _WITHHELD = map(translated, (names.ERROR_TYPE, names.OPERATION, names.WITHHELD))
 
 # Grafana's names for the whole time range, a window that moves along it, and the width of one bar.
 _RANGE, _MOVING, _BAR = "$__range", "$__rate_interval", "$__interval"
 
-_KEPT = {
-    "first_token": "Streams that did not fail before their first token, and waited no longer than the limit for it or "
-    "for their end, divided by all streams. The wait includes retries.",
-    "first_text": "Sessions that did not fail before their first text, and waited no longer than the limit for it or "
-    "for their end, divided by all sessions.",
-    "time_per_token": "Calls whose time per output token kept to the limit, divided by calls that have one.",
-    "duration": "Those that ended within the limit, retries included, divided by all. A call that failed is a miss.",
+_TITLES = {
+    catalog.STREAM_WAIT: "First token",
+    catalog.SESSION_TEXT_WAIT: "First text",
+    catalog.TIME_PER_OUTPUT_TOKEN: "Time per token",
+    catalog.DURATION: "Duration",
+    catalog.SESSION_DURATION: "Session duration",
 }
+_GIVEN_UP = "Those that the app gave up before the limit with no answer, divided by all that somebody waited for."
 
 
 class Query(NamedTuple):
@@ -44,117 +45,157 @@ class Panel(NamedTuple):
     unit: str
     queries: list[Query]
     width: int = 8
+    colors: tuple[tuple[float | None, str], ...] = ((None, "text"),)
+    """For a `stat`: each colour, after the value from which it applies."""
+    columns: tuple[str, ...] = ()
+    """For a `table`: the labels that name its rows."""
+
+
+class PanelRow(NamedTuple):
+    title: str
+    panels: list[Panel]
+    collapsed: bool = True
+    height: int = 8
 
 
 class Board(NamedTuple):
-    objective: Objective
+    monitor: Monitor
 
     @property
     def filters(self) -> dict[str, str]:
         """Each label that can be filtered, and its variable. A user's label could have any other variable's name."""
-        further = {label: f"by{number}" for number, label in enumerate(self.objective.by, 1)}
-        return {"job": "service", PROVIDER: "provider", MODEL: "model", **further, PROMPT_SIZE: "prompt_size"}
+        further = {label: f"by{number}" for number, label in enumerate(self.monitor.by, 1)}
+        return {"job": "service", PROVIDER: "provider", MODEL: "model", **further}
 
     def matcher(self, label: str) -> str:
         return f'{label}=~"${self.filters[label]}"'
 
-    def rows(self) -> dict[str, list[Panel]]:
-        """The first two fill the first screen."""
-        return {
-            "Are we within the objective?": self._objective(),
-            "Who is slow?": [self._ranking()],
-            "How long until the first token, and how fast after it?": [
-                self._spread(catalog.TIME_TO_FIRST_TOKEN),
-                self._spread(catalog.GENERATION_SPEED),
-                self._spread(catalog.TIME_PER_OUTPUT_TOKEN),
-                self._by_model(catalog.TIME_TO_FIRST_TOKEN),
-                self._by_model(catalog.GENERATION_SPEED, translated(names.REASONING)),
-                self._by_model(catalog.TIME_TO_FIRST_ANSWER_TOKEN),
-            ],
-            "What do long prompts cost?": [
-                self._split(catalog.TIME_TO_FIRST_TOKEN, "prompt size", PROMPT_SIZE),
-                self._split(catalog.PREFILL_SPEED, "model and cache", MODEL, translated(names.CACHE)),
-                self._tokens(),
-            ],
-            "Is it the provider or us?": self._blame(),
-            "What goes wrong?": self._trouble(),
-            "Whole calls, streamed or not": [
-                self._by_model(catalog.DURATION),
-                self._by_model(catalog.PROVIDER_DURATION),
-                self._by_model(catalog.THROUGHPUT),
-            ],
-            "Requests and agents": [
-                self._by_session(catalog.SESSION_TIME_TO_FIRST_TOKEN)._replace(width=12),
-                self._by_session(catalog.SESSION_TIME_TO_FIRST_TEXT)._replace(width=12),
-                self._by_session(catalog.SESSION_DURATION),
-                self._by_session(catalog.SESSION_MODEL_TIME),
-                self._by_session(catalog.SESSION_OTHER_TIME),
-            ],
-            "Embeddings, reranking, speech and transcription": self._other_operations(),
-            "Voice": self._voice(),
-        }
+    def rows(self) -> list[PanelRow]:
+        """The first two fill the first screen. The second is about what the objective judges: calls or sessions."""
+        calls, sessions = self._of_calls(), self._of_sessions()
+        judged, other = (calls, sessions) if self.monitor.objective.on == "call" else (sessions, calls)
+        speeds = (catalog.TIME_TO_FIRST_TOKEN, catalog.GENERATION_TIME, catalog.GENERATION_SPEED)
+        return [
+            PanelRow("Are users served?", self._served(), collapsed=False, height=6),
+            PanelRow("Who is not, and why?", judged, collapsed=False, height=10),
+            PanelRow("How fast are the replies?", [self._spread(figure) for figure in speeds], collapsed=False),
+            PanelRow("Requests and agents" if other is sessions else "Models", other),
+            PanelRow("Errors, retries and missing figures", self._trouble()),
+            PanelRow("Long prompts", self._prompts()),
+            PanelRow("Whole calls, streamed or not", self._pair(catalog.DURATION, catalog.THROUGHPUT)),
+            PanelRow("Voice", self._pair(catalog.TIME_TO_FIRST_AUDIO, catalog.AUDIO_SPEED)),
+            PanelRow("Embeddings, reranking, speech and transcription", self._other_operations()),
+        ]
 
-    def _window(self, duration: str, *by: str, of: Figure | None = None) -> Window:
-        """With only the filters that the series of a figure, or else of a call's counters, can satisfy."""
-        labels = [PROVIDER, MODEL, *self.objective.by]
-        if of and promql.of_sessions(of):
-            labels = [label for label in labels if label not in promql.CALLS_ONLY]
-        if of and names.PROMPT_SIZE in of.dimensions:
-            labels.append(PROMPT_SIZE)
-        return Window(duration, by, tuple(map(self.matcher, labels)), (self.matcher("job"),))
+    def _window(self, duration: str, *by: str, sessions: bool = False) -> Window:
+        """With only the filters that the series of calls, or of sessions, can satisfy."""
+        labels = [label for label in self.monitor.split(sessions=sessions) if label in self.filters]
+        return Window(self.monitor.native, duration, by, tuple(map(self.matcher, labels)), (self.matcher("job"),))
 
-    def _objective(self) -> list[Panel]:
-        goals = self.objective.goals
-        tiles = [
-            Panel("stat", f"{_title(goal)} within ${goal.flag}", _KEPT[goal.key], SHARE,
-                  [Query("share", self._kept(goal, _RANGE))], 4)
-            for goal in goals
-        ]  # fmt: skip
+    def _wait(self, on: str) -> Threshold:
+        return self._thresholds()[0]._replace(figure=FIGURES[on]["ttft"])
+
+    def _thresholds(self) -> list[Threshold]:
+        """Their limits follow the dashboard's variables."""
+        return [each._replace(edge=f"${each.flag}") for each in self.monitor.thresholds]
+
+    def _served(self) -> list[Panel]:
+        objective, wait = self.monitor.objective, self._wait(self.monitor.objective.on)
+        tiles, lines = [], []
+        for each in self._thresholds():
+            title = _TITLES[each.figure]
+            window = self._window(_RANGE, sessions=each.on_sessions)
+            share = Query("share", _ratio(each.met(window), each.judged(window)))
+            description = (
+                f"{each.figure.formula}. Those that met the limit, divided by those that met or missed it, "
+                "as the alerts count them."
+            )
+            colors = ((None, "red"), (float(objective.percent / 100), "green"))
+            tiles.append(Panel("stat", f"{title} within ${each.flag}", description, SHARE, [share], 4, colors))
+            window = window._replace(duration=_MOVING)
+            lines.append(Query(f"{title} missed", f"1 - {_ratio(each.not_missed(window), each.total(window))}"))
+
+        def given_up(duration: str) -> Query:
+            window = self._window(duration, sessions=wait.on_sessions)
+            return Query("Given up", _ratio(wait.given_up(window), wait.total(window)))
+
+        # A share that is exactly at its limit passes.
+        colors = ((None, "green"), (round(float(objective.given_up / 100) + 1e-9, 12), "red"))
+        tiles.insert(1, Panel("stat", "Given up", _GIVEN_UP, SHARE, [given_up(_RANGE)], 4, colors))
         ended = Query("calls", self._window(_RANGE).growth(promql.CALLS))
-        tiles.append(Panel("stat", "Calls", "Calls that ended, whatever their outcome.", COUNT, [ended], 4))
-        lines = []
-        for goal in goals:
-            known = self.objective.split(sessions=promql.of_sessions(goal.figure))
-            by = [label for label in self.objective.by if label in known]
-            lines.append(Query(f"{_title(goal)} {_legend(*by)}".strip(), self._kept(goal, _MOVING, *by)))
-        description = " ".join(f"{_title(goal)}: {_KEPT[goal.key]}" for goal in goals)
-        return [*tiles, Panel("lines", "Within the limits", description, SHARE, lines, 24 - 4 * len(tiles))]
+        tiles.append(Panel("stat", "Calls", "Calls that ended, whatever their outcome.", COUNT, [ended], 3))
+        description = "Those that missed each limit, and those given up, divided by all that somebody waited for."
+        width = 24 - sum(tile.width for tile in tiles)
+        return [*tiles, Panel("lines", "Not served", description, SHARE, [*lines, given_up(_MOVING)], width)]
 
-    def _kept(self, goal: Goal, duration: str, *by: str) -> str:
-        window = self._window(duration, *by, of=goal.figure)
-        return _ratio(window.within(goal.figure, f"${goal.flag}"), window.samples(goal.figure))
+    def _of_calls(self) -> list[Panel]:
+        window = self._window(_RANGE, *self.monitor.split())
+        first, each = catalog.TIME_TO_FIRST_TOKEN, catalog.TIME_PER_OUTPUT_TOKEN
+        calls = window.growth(promql.CALLS)
+        columns = [
+            Query("Failed", _ratio(window.growth(promql.CALLS, promql.FAILED), calls), unit=SHARE),
+            Query("First token, median", window.trusted_quantile(first, "0.5", MIN_CALLS), unit="s"),
+            Query("First token, tail", window.trusted_quantile(first, _chosen(first), MIN_CALLS), unit="s"),
+            Query("Decode speed", f"1 / {window.trusted_quantile(each, '0.5', MIN_CALLS)}", unit=_UNITS[catalog.SPEED]),
+            Query("Calls", calls, unit=COUNT),
+        ]
+        notes = f"Failed: also after a token. First token: {first.formula}. Decode speed: the median. "
+        moving = self._window(_MOVING)
+        phases = _ratio(moving.split(PHASE).growth(promql.TIME), moving.growth(promql.CALLS), shared=True)
+        formulas = " ".join(f"{name}: {figure.formula}." for name, figure in catalog.PHASES.items())
+        description = (
+            "Seconds in each phase divided by calls. first_token leaves out connect, and also holds the wait of a call "
+            f"that had no token or was not streamed. {formulas}"
+        )
+        return [
+            self._table("Models", self._wait("call"), window, columns, notes),
+            Panel("lines", "Time per call, by phase", description, "s", [Query(_legend(PHASE), phases)]),
+        ]
 
-    def _ranking(self) -> Panel:
-        first, each, speed = catalog.TIME_TO_FIRST_TOKEN, catalog.TIME_PER_OUTPUT_TOKEN, catalog.GENERATION_SPEED
-        by = self.objective.split()
-
-        def at(figure: Figure, fraction: str) -> str:
-            return self._window(_RANGE, *by, of=figure).trusted_quantile(figure, fraction)
-
-        queries = [
-            Query("Decode speed, median", f"1 / {at(each, '0.5')}", unit=_UNITS[speed.unit]),
-            Query("Decode speed, chosen tail", f"1 / {at(each, _chosen(each))}", unit=_UNITS[speed.unit]),
-            Query("Generation speed, median", at(speed, "0.5"), unit=_UNITS[speed.unit]),
-            Query("First token, median", at(first, "0.5"), unit=_UNITS[first.unit]),
-            Query("First token, chosen tail", at(first, _chosen(first)), unit=_UNITS[first.unit]),
-            Query("Calls", f"{self._window(_RANGE, *by).growth(promql.CALLS)} >= {MINIMUM_CALLS}", unit=COUNT),
+    def _of_sessions(self) -> list[Panel]:
+        window = self._window(_RANGE, *self.monitor.split(sessions=True), sessions=True)
+        wait, whole = catalog.SESSION_TEXT_WAIT, catalog.SESSION_DURATION
+        columns = [
+            Query("Wait, median", window.trusted_quantile(wait, "0.5", MIN_CALLS), unit="s"),
+            Query("Wait, tail", window.trusted_quantile(wait, _chosen(wait), MIN_CALLS), unit="s"),
+            Query("Duration, median", window.trusted_quantile(whole, "0.5", MIN_CALLS), unit="s"),
+            Query("Sessions", window.samples(whole), unit=COUNT),
+        ]
+        moving = self._window(_MOVING, sessions=True)
+        sessions = moving.samples(whole)
+        phases = [
+            Query(_legend(PHASE), _ratio(moving.split(PHASE).growth(promql.SESSION_TIME), sessions, shared=True)),
+            Query("blocked", _ratio(moving.growth(promql.SESSION_BLOCKED), sessions)),
         ]
         description = (
-            f"Each cell rests on {MINIMUM_CALLS} calls or more. Decode speed: {catalog.DECODE_SPEED.formula}. "
-            "It ranks the rows, as hidden reasoning does not raise it. "
-            f"Generation speed: {speed.formula}. First token: {first.formula}."
+            "Seconds in each phase divided by sessions. model: with a provider. retry: in calls that failed or were "
+            "given up. other: tools and the app's own work. blocked: a stalled event loop, which overlaps the others."
         )
-        return Panel("table", "Models, slowest first", description, "", queries, 24)
+        return [
+            self._table("Sessions", self._wait("session"), window, columns, f"Wait: {wait.formula}. "),
+            Panel("lines", "Time per session, by phase", description, "s", phases),
+        ]
+
+    def _table(self, rows: str, wait: Threshold, window: Window, columns: list[Query], notes: str) -> Panel:
+        shares = [
+            Query("Not served", f"1 - {_ratio(wait.served(window), wait.total(window))}", unit=SHARE),
+            Query("Given up", _ratio(wait.given_up(window), wait.total(window)), unit=SHARE),
+        ]
+        description = (
+            f"Not served: missed the limit on the first token, or given up. Given up: {_GIVEN_UP} {notes}"
+            f"The tail is the chosen percentile. A percentile needs {MIN_CALLS} samples."
+        )
+        return Panel("table", f"{rows}, worst first", description, "", [*shares, *columns], 16, columns=window.by)
 
     def _spread(self, figure: Figure) -> Panel:
         percents, tail = ((50, 95, 99), "high") if figure.unit == catalog.SECONDS else ((50, 5, 1), "low")
-        window = self._window(_MOVING, of=figure)
+        window = self._window(_MOVING)
         queries = [Query(f"P{p:02}", window.quantile(figure, f"{p / 100}"), exemplars=p == 50) for p in percents]
         description = f"{figure.formula}. The slow tail is the {tail} percentiles. Dots link to traces."
         return Panel("lines", figure.title, description, _UNITS[figure.unit], queries)
 
     def _split(self, figure: Figure, what: str, *by: str) -> Panel:
-        query = Query(_legend(*by), self._window(_MOVING, *by, of=figure).quantile(figure, _chosen(figure)))
+        query = Query(_legend(*by), self._window(_MOVING, *by).quantile(figure, _chosen(figure)))
         # In a title, a variable stands for its text ("P95") unless its value is asked for.
         title = f"{figure.title} by {what} (${{percentile:raw}}% are faster)"
         description = f"{figure.formula}. The chosen share was faster than this line."
@@ -162,94 +203,52 @@ class Board(NamedTuple):
             description += " For a speed that is percentile 100 minus the chosen one."
         return Panel("lines", title, description, _UNITS[figure.unit], [query])
 
-    def _by_model(self, figure: Figure, *further: str) -> Panel:
-        return self._split(figure, "model", *self.objective.split(), *further)
+    def _pair(self, *figures: Figure) -> list[Panel]:
+        return [self._split(figure, "model", *self.monitor.split())._replace(width=12) for figure in figures]
 
-    def _by_session(self, figure: Figure) -> Panel:
-        return self._split(figure, "session", *self.objective.split(sessions=True))
-
-    def _bars(self, title: str, description: str, by: tuple[str, ...], counter: str, *matchers: str) -> Panel:
-        query = Query(_legend(*by), self._window(_BAR, *by).growth(counter, *matchers))
-        return Panel("bars", title, description, COUNT, [query])
-
-    def _tokens(self) -> Panel:
-        description = "The provider's counts for the calls that ended in each bar. The four kinds do not overlap."
-        return self._bars("Tokens", description, (translated(names.TOKEN_TYPE),), promql.TOKENS)
-
-    def _phase(self, phase: str) -> Panel:
-        figure, window = catalog.PHASES[phase], self._window(_MOVING, *self.objective.split())
-        mean = _ratio(window.growth(promql.TIME, f'{_PHASE}="{phase}"'), window.growth(promql.CALLS))
-        description = f"{figure.formula}. Its sum, divided by all calls."
-        return Panel("lines", f"{figure.title} per call", description, "s", [Query(_legend(*window.by), mean)])
-
-    def _blame(self) -> list[Panel]:
-        window = self._window(_MOVING)
-        phases = _ratio(window._replace(by=(_PHASE,)).growth(promql.TIME), window.growth(promql.CALLS), shared=True)
-        formulas = " ".join(f"{name}: {figure.formula}." for name, figure in catalog.PHASES.items())
-        finished = window.growth(promql.CALLS, f'{promql.OUTCOME}="ok"')
-        untimed = {
-            reason: window.growth(promql.CALLS, f'{WITHHELD}="{reason}"')
-            for reason in ("busy_process", "slow_consumer")
-        }
-        return [
-            Panel("bars", "Time per call, by phase",
-                  "Seconds in each phase divided by calls. first_token, here without connect, and generation are the "
-                  f"provider's. {formulas}", "s", [Query(_legend(_PHASE), phases)], 12),
-            self._spread(catalog.PERCEIVED_TIME_TO_FIRST_TOKEN)._replace(width=12),
-            self._phase("connect"),
-            self._phase("retry"),
-            Panel("lines", "Calls that the app was too busy to time",
-                  "Calls withheld for each reason, divided by calls that ended well. A blocked event loop, a held GIL "
-                  "or a slow reader delays users too.", SHARE,
-                  [Query(reason, _ratio(f"({calls} or vector(0))", finished)) for reason, calls in untimed.items()]),
-        ]  # fmt: skip
+    def _bars(self, by: tuple[str, ...], counter: str, *matchers: str, prefix: str = "") -> Query:
+        return Query(prefix + _legend(*by), self._window(_BAR, *by).growth(counter, *matchers))
 
     def _trouble(self) -> list[Panel]:
-        pause, window = catalog.LONGEST_PAUSE, self._window(_MOVING)
-        stalled = f"1 - {_ratio(window.within(pause, str(_STALL)), window.samples(pause))}"
+        causes = (MODEL, *self.monitor.by, _ERROR_TYPE)
+        errors = [
+            self._bars(causes, promql.CALLS, promql.FAILED, prefix="failed: "),
+            self._bars(causes, promql.RETRIES, prefix="retried: "),
+        ]
         # A call in flight has no service tier or upstream yet.
         known = [self.matcher(label) for label in ("job", PROVIDER, MODEL)]
         in_flight = promql.total((PROVIDER, MODEL), promql.selector(promql.ACTIVE_CALLS, known))
         reasons = " ".join(f"{reason}: {words}." for reason, words in names.WITHHELD_REASONS.items())
-        causes = (MODEL, *self.objective.by, _ERROR_TYPE)
         return [
-            self._bars("Calls by outcome", "Calls that ended in each bar.", (promql.OUTCOME,), promql.CALLS),
-            self._bars("Errors", "Calls that failed in each bar, after the SDK's retries.",
-                       causes, promql.CALLS, promql.FAILED),
-            self._bars("Retries by cause", "Attempts in each bar that failed and were tried again.",
-                       causes, promql.RETRIES),
-            Panel("lines", f"Streams that stalled for over {_STALL} s",
-                  f"Streams whose longest pause is over {_STALL} s, divided by those that have one. {pause.formula}.",
-                  SHARE, [Query("stalled", stalled)]),
-            self._spread(pause),
-            self._spread(catalog.UNANSWERED_WAIT),
+            Panel("bars", "Errors and retries",
+                  "Calls in each bar that failed after the SDK's retries, and attempts that were tried again.",
+                  COUNT, errors),
             Panel("lines", "Calls in flight",
                   "Calls begun minus calls ended, as each process last reported. Only the service, provider and model "
-                  "filter it.", COUNT, [Query(_legend(PROVIDER, MODEL), in_flight)], 12),
-            self._bars("Rates withheld", f"Calls in each bar that ended well but have no speed. {reasons}",
-                       (WITHHELD,), promql.CALLS, f'{WITHHELD}!=""')._replace(width=12),
+                  "filter it.", COUNT, [Query(_legend(PROVIDER, MODEL), in_flight)]),
+            Panel("bars", "Speeds withheld", f"Calls in each bar that ended well but have no speed. {reasons}",
+                  COUNT, [self._bars((_WITHHELD,), promql.CALLS, f'{_WITHHELD}!=""')]),
         ]  # fmt: skip
 
+    def _prompts(self) -> list[Panel]:
+        description = "The provider's counts for the calls that ended in each bar. The four kinds do not overlap."
+        return [
+            self._split(catalog.TIME_TO_FIRST_TOKEN, "prompt size", translated(names.PROMPT_SIZE)),
+            self._split(catalog.PREFILL_SPEED, "model and cache", MODEL, translated(names.CACHE)),
+            Panel("bars", "Tokens", description, COUNT, [self._bars((translated(names.TOKEN_TYPE),), promql.TOKENS)]),
+        ]
+
     def _other_operations(self) -> list[Panel]:
-        figure = catalog.OPERATION_DURATION
-        count, window = promql.histogram(figure) + "_count", self._window(_BAR, _OPERATION, _ERROR_TYPE)
+        figure, window = catalog.OPERATION_DURATION, self._window(_BAR, _OPERATION, _ERROR_TYPE)
         queries = [
-            Query(_legend(_OPERATION), window.growth(count, f'{_ERROR_TYPE}=""')),
-            Query(f"{_legend(_OPERATION)} failed: {_legend(_ERROR_TYPE)}", window.growth(count, f'{_ERROR_TYPE}!=""')),
+            Query(_legend(_OPERATION), window.samples(figure, f'{_ERROR_TYPE}=""')),
+            Query(
+                f"{_legend(_OPERATION)} failed: {_legend(_ERROR_TYPE)}", window.samples(figure, f'{_ERROR_TYPE}!=""')
+            ),
         ]
         ended = Panel("bars", "Operations", "Those that ended in each bar, with failures apart.", COUNT, queries)
-        duration = self._split(figure, "model", _OPERATION, *self.objective.split())
+        duration = self._split(figure, "model", _OPERATION, *self.monitor.split())
         return [panel._replace(width=12) for panel in (duration, ended)]
-
-    def _voice(self) -> list[Panel]:
-        first, speed = self._by_model(catalog.TIME_TO_FIRST_AUDIO), self._by_model(catalog.AUDIO_SPEED)
-        speed = speed._replace(description=f"{speed.description} Under 1, the listener runs out of audio.")
-        return [panel._replace(width=12) for panel in (first, speed)]
-
-
-def _title(goal: Goal) -> str:
-    words = goal.key.replace("_", " ")
-    return (f"session {words}" if promql.of_sessions(goal.figure) else words).capitalize()
 
 
 def _legend(*labels: str) -> str:

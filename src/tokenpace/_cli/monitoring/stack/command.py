@@ -29,6 +29,7 @@ _CHECKSUMS = ".tokenpace-checksums"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=_folder, metavar="DIR", help="made if it is missing")
     add_rule_arguments(parser)
+    parser.set_defaults(native=True)
     parser.add_argument("--force", action="store_true", help="also overwrite files that you have changed")
 
 
@@ -38,12 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
         kept = _write(arguments.folder, files, arguments.force)
     except OSError as error:
         raise UsageError(f"cannot write {error.filename or arguments.folder}: {error.strerror}") from None
+    # Only Prometheus notices a rewritten file, so the other servers must start anew. Their volumes keep their data.
+    print("Start the stack, or have a running one load these files, and then open http://localhost:3000:")
+    print(f"  docker compose -f {shlex.quote(str(arguments.folder / 'compose.yaml'))} up -d --force-recreate")
     if kept:
         say(f"kept your own {', '.join(kept)} in {arguments.folder}, and wrote the rest. --force overwrites them all")
-        return 1
-    print("The stack is written. Start it, then open http://localhost:3000:")
-    print(f"  docker compose -f {shlex.quote(str(arguments.folder / 'compose.yaml'))} up -d")
-    return 0
+    return 1 if kept else 0
 
 
 def contents(rules: Rules) -> dict[str, str]:
@@ -51,8 +52,8 @@ def contents(rules: Rules) -> dict[str, str]:
     shipped = resources.files(__package__) / "files"
     files = {name: (shipped / name).read_text(encoding="utf-8") for name in _SHIPPED}
     # Or a critical alert on one route would silence the warning on another.
-    files["alertmanager.yml"] = Template(files["alertmanager.yml"]).substitute(split=", ".join(rules.objective.split()))
-    return {**files, "rules.yml": rule_file(rules), "grafana/tokenpace.json": grafana.as_json(rules.objective)}
+    files["alertmanager.yml"] = Template(files["alertmanager.yml"]).substitute(split=", ".join(rules.monitor.split()))
+    return {**files, "rules.yml": rule_file(rules), "grafana/tokenpace.json": grafana.as_json(rules.monitor)}
 
 
 def _write(folder: Path, files: dict[str, bytes], force: bool) -> list[str]:
@@ -65,12 +66,22 @@ def _write(folder: Path, files: dict[str, bytes], force: bool) -> list[str]:
         if not force and path.exists() and _checksum(name, path.read_bytes()) not in (checksum, *written):
             kept.append(name)
             continue
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+            _share(path.parent, 0o055)
         # In place: a running container keeps the file that it mounted, and would never see a renamed one.
         path.write_bytes(content)
+        _share(path, 0o044)
         checksums.append(checksum + b"\n")
     record.write_bytes(b"".join(checksums))
+    _share(record, 0o044)
     return kept
+
+
+def _share(path: Path, permissions: int) -> None:
+    """The containers run as other users, whom a strict umask would shut out. What we write holds no secret."""
+    if (mode := path.stat().st_mode) & permissions != permissions:
+        path.chmod(mode | permissions)
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -1,5 +1,4 @@
 global:
-  scrape_interval: 15s
   evaluation_interval: 30s
 
 rule_files: [rules.yml]
@@ -9,9 +8,14 @@ alerting:
     - static_configs:
         - targets: ["alertmanager:9093"]
 
-scrape_configs:
-  - job_name: collector
-    # Keeps `job` and `instance` as the app's service and process. Every query relies on that.
-    honor_labels: true
-    static_configs:
-      - targets: ["collector:8889"]
+# The Collector pushes the metrics, so nothing is scraped.
+otlp:
+  # Keeps each histogram as one series with tokenpace's own edges, in place of a series for each bucket.
+  convert_histograms_to_nhcb: true
+  # The dashboard and the rules use the names that this gives.
+  translation_strategy: UnderscoreEscapingWithSuffixes
+
+storage:
+  tsdb:
+    # After an outage, the Collector sends up to an hour of exports in any order.
+    out_of_order_time_window: 1h

@@ -214,8 +214,7 @@ def test_the_largest_requests_are_read_and_those_that_would_swell_are_not_within
     requests = [
         ("x-protobuf", export(*prompts, call_to("among-prompts")), 200),
         ("json", json_export(*prompts, call_to("among-prompts")), 200),
-        ("json", b'{"resourceSpans":[%s0]}' % (b"0," * otlp.MAX_JSON_COMMAS), 413),
-        ("json", b'{"resourceSpans":[%s0]}' % (b"0," * (otlp.MAX_BODY // 2 - 20)), 413),
+        ("json", (b'{"resourceSpans":[%s0]}' % (b"0," * otlp.MAX_JSON_COMMAS)).ljust(otlp.MAX_BODY), 413),
         ("x-protobuf", within(0x0A, 0x12, body=b"\x12\x00" * (otlp.MAX_BODY // 2 - 20)), 413),
         ("x-protobuf", within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * (otlp.MAX_BODY // 2 - 40) + ours), 200),
         ("x-protobuf", within(0x0A, 0x12, 0x12, body=b"\x5a\x00" * (otlp.MAX_SPAN // 2 - 40) + ours), 200),
@@ -225,6 +224,7 @@ def test_the_largest_requests_are_read_and_those_that_would_swell_are_not_within
             assert post(watch, body, **{"Content-Type": f"application/{kind}"}).status_code == status
         assert post(watch, gzip.compress(requests[0][1], 0), **{"Content-Encoding": "gzip"}).status_code == 200
         assert all("among-prompts" in watch.out.next() for _ in range(3))
+        print(f"peak: {peak_megabytes(watch):.0f} MB")
         assert peak_megabytes(watch) < 400
 
 

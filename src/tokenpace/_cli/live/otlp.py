@@ -31,8 +31,8 @@ MAX_BODY = 64 << 20
 """Before and after decompression. It is the most that OTLP's senders put in one request."""
 MAX_FIELDS = 500_000
 """Resources, scopes, spans and the fields beside them. An SDK's batch has 512 spans, and a Collector's 8,192."""
-MAX_JSON_COMMAS = 3_000_000
-"""They bound the items that a list can have. 64 MiB of tokenpace's spans have about 1.6 million."""
+MAX_JSON_COMMAS = 2_500_000
+"""They bound the items that a list can have. 64 MiB of tokenpace's spans have about 1.9 million."""
 MAX_SPAN = 512 << 10
 """A larger span is another library's, with a prompt that speaks of tokenpace."""
 

@@ -123,7 +123,7 @@ def test_a_python_without_tokenpace_says_so_and_runs(tmp_path):
 
 
 def test_a_program_with_no_calls_is_told_what_may_be_wrong():
-    message = finish(*RUN, "--", *PYTHON, "pass").stderr
+    message = finish(*RUN, "--", *PYTHON, "import tokenpace\nwith tokenpace.session('idle'): pass").stderr
     assert all(words in message for words in ("no LLM calls were seen", "--proxy", "gRPC", "tokenpace.measure"))
 
 

@@ -1,10 +1,11 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
-from support.commands import PATIENCE, TOKENPACE, base_urls, dead_url, environment, finish, proxying, saved
+from support.commands import PATIENCE, TOKENPACE, base_urls, dead_url, environment, finish, proxying, running, saved
 from support.guides import code_in
 from support.provider import chat
 from support.upstream import serving
@@ -83,6 +84,16 @@ def test_the_guides_proxy_measures_curl(provider):
     with proxying(upstream.replace("http://localhost:11434", provider.play(chat(0.05, 0.05)).url)) as proxy:
         result = finish("sh", "-c", code_in(GUIDE, "curl -N http", "sh").replace("http://127.0.0.1:4319", proxy.url))
         assert result.stdout.count('"ab "') == 20 and "12 in, 20 out" in proxy.out.next()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX signals")
+def test_a_signal_reaches_the_program_and_not_the_relays():
+    program = "import time; print('ready', flush=True); time.sleep(600)"
+    with dead_url() as url, running(*RUN, "--", sys.executable, "-c", program, **base_urls(url)) as process:
+        process.out.find("ready")
+        process.terminate()
+        assert process.wait(PATIENCE) == -signal.SIGTERM
+        assert "no LLM calls were seen" in process.err.next()
 
 
 @pytest.mark.parametrize("own_line", ["", "import tokenpace; tokenpace.instrument(log_file='log')"])

@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import io
 import socket
 import subprocess
 import sys
@@ -30,6 +31,8 @@ def watch():
 
 def post(watch, body, path="/v1/traces", **headers):
     headers = {"Content-Type": "application/x-protobuf", **headers}
+    if isinstance(body, bytes):
+        body = io.BytesIO(body)  # httpx sends a file in pieces, which for a large body is many times quicker.
     return httpx.post(watch.url + path, content=body, headers=headers, trust_env=False, timeout=PATIENCE)
 
 

@@ -34,6 +34,7 @@ class Feed:
         self._page: LivePage | None = None
         self._kept: deque[str] = deque()
         self._kept_bytes = self._dropped = 0
+        self._has_call = False
 
     def open_page(self, command: str, hint: str | None = None) -> "LivePage":
         from ..page.live import LivePage
@@ -47,6 +48,7 @@ class Feed:
             self._saver.save(record)
         if self._page:
             self._page.add(record)
+        self._has_call |= names.OUTCOME in record
         if names.OUTCOME in record or catalog.SESSION_DURATION.name in record:
             self._keep(json.dumps(record, separators=(",", ":")))
             started = datetime.fromisoformat(record[names.LOG_TIME].replace("Z", "+00:00"))
@@ -62,7 +64,7 @@ class Feed:
 
     def summary(self) -> str:
         """Empty if there was no call."""
-        if not self._kept:
+        if not self._has_call:
             return ""
         lines = [self._analysis()]
         if self._dropped:

@@ -1,22 +1,28 @@
-"""Times the page in Chromium with 100,000 simulated calls, saved and live. Exits 1 if a step is over its limit."""
+"""Times saving a million simulated calls as HTML, and the page in Chromium: that one, and a live one of 100,000 calls.
 
+python benchmarks/page_scale.py [--calls 1000000] [--keep calls.jsonl]
+
+Exits 1 if a step is over its limit.
+"""
+
+import argparse
+import itertools
 import json
 import math
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
-from report_scale import write_log
+from report_scale import measure, write_log
 
-from tokenpace._cli.live.server import PageServer
-from tokenpace._cli.page.live import LivePage
+from tokenpace._cli.analysis.objective import Limits, Objective
+from tokenpace._cli.live.page_server import PageServer
+from tokenpace._cli.page.live import MOST_CALLS, LivePage
 
-CALLS = 100_000
-LIMITS = {"opens": 3, "has its plots too": math.inf, "filters": 1, "shows a new call": 2}
+LIMITS = {"is written": 12, "opens": 3, "has its plots too": math.inf, "filters": 1, "shows a new call": 2}
 PAINTED = "() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 # The browser notes this itself, as it answers nobody while it draws the plots.
 NOTE_FIRST_SCREEN = """
@@ -50,21 +56,26 @@ def steps(browser, url, add_call=None):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="keep the log here, and use it as it is if it exists")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        log, saved = Path(folder, "calls.jsonl"), Path(folder, "report.html")
-        write_log(log, CALLS)
-        with saved.open("wb") as file:
-            subprocess.run([sys.executable, "-m", "tokenpace", "report", log, "--format=html"], stdout=file, check=True)
-        print(f"saved page: {saved.stat().st_size / 1e6:.0f} MB")
+        log, saved = arguments.keep or Path(folder, "calls.jsonl"), Path(folder, "report.html")
+        if not log.exists():
+            write_log(log, arguments.calls)
+        seconds, cpu, peak = measure(log, ["--format", "html", "--ttft", "60s", "--objective", "90"], saved)
+        print(f"saved page: {saved.stat().st_size / 1e6:.0f} MB, from {cpu:.1f} s of CPU and {peak / 1e6:.0f} MB of memory")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        found = [("saved", *step) for step in steps(browser, saved.as_uri())]
+        found = [("saved", "is written", seconds), *(("saved", *step) for step in steps(browser, saved.as_uri()))]
 
-        live, lines = LivePage("watch", None), log.read_text().splitlines()
-        for line in lines:
-            live.add(json.loads(line))
-        server = PageServer(0, live)
+        live = LivePage("watch", Objective(Limits(ttft=6.0)))
+        with log.open() as lines:
+            for record in map(json.loads, itertools.islice(lines, MOST_CALLS)):
+                live.add(record)
+        server = PageServer(live)
         with server.serving():
-            found += [("live", *step) for step in steps(browser, server.url, lambda: live.add(json.loads(lines[-1])))]
+            found += [("live", *step) for step in steps(browser, server.url, lambda: live.add(record))]
     for kind, step, seconds in found:
         print(f"{kind} page {step} in {seconds:.2f} s")
     return int(any(seconds > LIMITS[step] for _, step, seconds in found))

@@ -178,11 +178,13 @@ export function trend(subject, figure, limit) {
   const from = mainStretch(starts);
   const [early, span] = [starts.indexOf(from), starts.at(-1) - from];
   const recent = (rows) => rows.filter((row) => start[row] >= from);
-  const all = seriesOf(subject).map((each) => ({
-    ...each,
-    rows: recent(each.rows),
-    ...sample(subject, recent(each.rows), figure),
-  }));
+  const series = seriesOf(subject);
+  // Groups with no colour of their own get no line, but their slow and failed calls must still show.
+  const rest = subject.groups.filter(({ id }) => !series.some((each) => each.id === id)).flatMap(({ rows }) => rows);
+  const all = [...series, { name: "Other groups", colour: colour("text"), rows: rest }].map((each) => {
+    const rows = recent(each.rows);
+    return { ...each, rows, ...sample(subject, rows, figure) };
+  });
   const crowded = all.reduce((sum, { served }) => sum + served.length, 0) > MOST_DOTS;
   const slowest = (rows) =>
     rows.toSorted((a, b) => (figure.moreIsBetter ? -1 : 1) * (values[b] - values[a])).slice(0, 20);
@@ -190,19 +192,14 @@ export function trend(subject, figure, limit) {
   const dotted = all.map((each) =>
     dots(section, each, crowded ? slowest(each.served) : each.served, figure, (row) => localTime(start[row])),
   );
-  const lines = all.map((each) => line(subject, each, figure, span));
-  // Failures are shown for every group, also for those that have no colour of their own.
-  const drawn = new Set(all.map(({ id }) => id));
-  const others = recent(subject.groups.filter(({ id }) => !drawn.has(id)).flatMap(({ rows }) => rows));
-  const marks = [...all, { name: "Other groups", colour: colour("text"), rows: others }].flatMap((each) =>
-    lanes(subject, each, from, span),
-  );
+  const lines = all.slice(0, -1).map((each) => line(subject, each, figure, span));
+  const marks = all.flatMap((each) => lanes(subject, each, from, span));
   const traces = [...dotted, ...lines, ...marks].filter(({ x }) => x.length);
   if (!traces.length) return null;
 
   const caption = sentences(
     lines.some(({ x }) => x.length) &&
-      `Lines: ${point(pointFor(figure))}${marks.length ? ", broken where that got no answer" : ""}.`,
+      `Lines: ${point(pointFor(figure))}${marks.length ? ", broken where calls got no answer" : ""}.`,
     crowded ? `Dots: the slowest ${noun}s.` : `Dots: ${noun}s.`,
     limit && "Red: the limit.",
     early > 0 && `Off the plot: ${count(early, `much older ${noun}`)}.`,

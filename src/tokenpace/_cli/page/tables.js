@@ -11,6 +11,7 @@ import { asJudged, filterName, link } from "tokenpace/view.js";
 
 const RANKING = {
   stream_wait: "App waited",
+  time_to_first_token: "First token",
   time_to_first_audio: "First audio",
   audio_speed: "Audio speed",
   decode_speed: "Decode tok/s",

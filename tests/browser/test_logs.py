@@ -2,7 +2,8 @@
 
 import json
 
-from support.call_logs import FORMAT_1, call, failure, report, session, stream, write
+from support.call_logs import FORMAT_1, call, failure, session, stream, write
+from support.pages import assert_says_what_report_does
 
 from tokenpace._cli.page import saved
 from tokenpace._core import names
@@ -61,10 +62,10 @@ def test_among_hundreds_of_groups_the_one_that_missed_and_the_total_are_shown(sh
     records = [stream(model=f"m{number}") for number in range(300)] + [stream(9.0, 1.0, "z")]
     argv = write(tmp_path / "calls.jsonl", records), "--ttft", "2s", "--min-calls", 1
     reader = show("saved", *argv)
-    assert reader.verdicts() == report(*argv).out.splitlines()[-1:]
+    assert_says_what_report_does(reader, *argv)
     first = reader.table("Ranking")[0]
     assert (first["#"], first["model / provider"], first["Within limits"]) == ("301", "z / north", "MISSED0%")
-    assert "the 8 groups with the most calls" in reader.card("Ranking").text_content()
+    assert "lines for 8 of the groups" in reader.card("Ranking").text_content()
     reader.go(tab="checks")
     last = [(row["model"], row["objective"]) for row in reader.table("Calls within the limits")[-2:]]
     assert last == [("z", "MISSED"), ("all calls", "met")]

@@ -1,9 +1,9 @@
 // The dialog with the details of the call or the session that was opened last.
 import { callDetails } from "tokenpace/calls.js";
-import { h, keyed, render } from "tokenpace/dom.js";
+import { h, render } from "tokenpace/dom.js";
 import { sessionDetails } from "tokenpace/sessions.js";
 import { calls, sessions } from "tokenpace/store.js";
-import { closing, go, opened } from "tokenpace/view.js";
+import { closing, go, opened, opening } from "tokenpace/view.js";
 
 const dialog = document.getElementById("details");
 let shown;
@@ -30,10 +30,16 @@ export function showDetails() {
   if (id === before) return;
   // The focus goes back to the link that opened what has just closed.
   if (id) dialog.scrollTo(0, 0);
-  const opener = keyed(`open ${before}`, id ? dialog : document.querySelector("main"));
+  const opener = (id ? dialog : document.querySelector("main")).querySelector(`a[data-key="${CSS.escape(before)}"]`);
   (opener ?? (id ? dialog.querySelector("button") : null))?.focus({ preventScroll: !id });
 }
 
 // Escape closes the dialog whatever the page does, so it opens again if another was open under it.
-dialog.onclose = () => shown && !dialog.open && go(closing());
-dialog.onclick = ({ target, clientX }) => target === dialog && clientX < dialog.offsetLeft && go({ open: null });
+dialog.addEventListener("close", () => shown && !dialog.open && go(closing()));
+dialog.addEventListener("click", (event) => {
+  const id = event.target.closest("a.opens")?.dataset.key;
+  if (id) {
+    event.preventDefault();
+    go(opening(id));
+  } else if (event.target === dialog && event.clientX < dialog.offsetLeft) go({ open: null });
+});

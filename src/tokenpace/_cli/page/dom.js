@@ -49,5 +49,3 @@ function set(element, name, value) {
   else if (present(value)) element.setAttribute(name, value);
   else element.removeAttribute(name);
 }
-
-export const keyed = (key, root = document) => root.querySelector(`[data-key="${CSS.escape(key)}"]`);

@@ -1,7 +1,7 @@
 // The parts that every view is built of: cards, badges, and tables that sort and have pages.
 import { h, present } from "tokenpace/dom.js";
 import { whole } from "tokenpace/format.js";
-import { chosen, go, link, opening } from "tokenpace/view.js";
+import { chosen, go, link } from "tokenpace/view.js";
 
 export const PAGE = 50;
 
@@ -14,7 +14,7 @@ export const twoLines = (first, second) => [first, second ? h("small", {}, secon
 export const sentences = (...all) => all.filter(Boolean).join(" ");
 
 /** The link to the details of a call or a session. A click anywhere in a row follows its link of the class `opens`. */
-export const opens = (id, text) => h("a", { class: "opens", href: link(opening(id)), "data-key": `open ${id}` }, text);
+export const opens = (id, text) => h("a", { class: "opens", href: link({ open: id }), "data-key": id }, text);
 
 export function card(title, caption, body, aside) {
   const header = h("header", {}, h("h3", {}, title), h("p", {}, caption), aside);

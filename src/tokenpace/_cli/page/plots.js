@@ -5,7 +5,7 @@ import { amount, count, heading, localTime, point, unitName, whole } from "token
 import { card, sentences, swatch } from "tokenpace/parts.js";
 import { CACHE, FAILING, INPUT, INTERRUPTED, IS_OPERATION, OUTCOME, START, settings } from "tokenpace/settings.js";
 import { counted, percentileOf, percentileWithUnserved, sample, sortedValues, split } from "tokenpace/stats.js";
-import { go, opening, percentile } from "tokenpace/view.js";
+import { go, percentile } from "tokenpace/view.js";
 
 /** In one plot. Past that they hide one another, and the browser slows. */
 const MOST_DOTS = 600;
@@ -58,7 +58,7 @@ function plot(title, caption, traces, layout) {
     const fresh = !element.on;
     await draw(element, traces, { showlegend: false, hovermode: "closest", dragmode: false, ...layout });
     if (!fresh) return;
-    element.on("plotly_click", ({ points: [dot] }) => dot.customdata === undefined || go(opening(dot.customdata)));
+    element.on("plotly_click", ({ points: [dot] }) => dot.customdata === undefined || go({ open: dot.customdata }));
     element.on("plotly_relayout", (change) => {
       const [from, to] = [0, 1].map((end) => Date.parse(change[`xaxis.range[${end}]`]?.replace(" ", "T")) / 1000);
       if (from < to) go({ from: Math.floor(from), to: Math.ceil(to), window: null });

@@ -68,7 +68,7 @@ export function breakdown(parts) {
 /** The session round a call or a session, its labels and ids, and whatever is not among the keys `shown`. */
 export function identity(section, row, shown) {
   const record = section.record(row);
-  const narrowed = (changes, text) => h("a", { href: link({ ...changes, open: null }) }, text);
+  const narrowed = (changes, text) => h("a", { href: link(changes) }, text);
   const around = sessionAround(section, row);
   const session = around >= 0 && opens(sessions.idOf(around), sessions.texts(SESSION)[around]);
   const told = (name) => isLabel(name) || IDS.has(name) || name.startsWith(OWN) || [SESSION, ...shown].includes(name);

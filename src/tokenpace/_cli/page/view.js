@@ -45,9 +45,10 @@ export function opening(id) {
 
 export const closing = () => ({ open: opened().slice(0, -1).join(" ") || null });
 
-/** The address of this view with some changes. Null takes a choice back. Other lists begin at their first page. */
+/** The address of this view with some changes. Null takes a choice back. Details close, and other lists start anew. */
 export function link(changes) {
   const next = current();
+  next.delete("open");
   if (Object.keys(changes).some((name) => name !== "open" && !isPosition(name))) {
     for (const name of [...next.keys()].filter(isPosition)) next.delete(name);
   }

@@ -42,9 +42,12 @@ function overview(selection) {
   const of = subjects(selection);
   const voice = lateAndDry(selection.listed.calls);
   const wait = firstOf(of.calls, "stream_wait", "duration") ?? FIGURES.duration;
-  const speed = firstOf(of.calls, ...(voice ? ["audio_gap", "audio_speed"] : []), "decode_speed", "throughput");
+  const [audio, speed] = [
+    firstOf(of.calls, "audio_gap", "audio_speed"),
+    firstOf(of.calls, "decode_speed", "throughput"),
+  ];
   const ofCalls = [
-    selection.calls.length > 0 && [ranking(of.calls), trends(of.calls, wait, speed)],
+    selection.calls.length > 0 && [ranking(of.calls), trends(of.calls, wait, speed, audio)],
     selection.listed.calls.length ? slowestCalls(selection.listed.calls) : callList([]),
   ];
   const ofSessions = selection.sessions.length > 0 && [
@@ -105,7 +108,11 @@ function tabs({ listed }) {
   if (chosen("tab") === null && calls.size + sessions.size > 0) {
     // Settled once, so that a live page does not change tabs under its reader.
     const enough = calls.size >= settings.minCalls || (!settings.live && lateAndDry(listed.calls));
-    history.replaceState(null, "", link({ tab: enough ? "overview" : calls.size ? "calls" : "sessions" }));
+    history.replaceState(
+      null,
+      "",
+      link({ tab: enough ? "overview" : calls.size ? "calls" : "sessions", open: chosen("open") }),
+    );
   }
   return [all, all.find(({ name }) => name === chosen("tab")) ?? all[1]];
 }
@@ -176,11 +183,11 @@ let shownView = null;
 
 /** Opening or closing details changes nothing behind them, which on a large log takes a while to work out. */
 function show() {
-  if (shownView !== link({ open: null })) {
+  if (shownView !== link({})) {
     showSummary();
     showLists();
   }
-  shownView = link({ open: null });
+  shownView = link({});
   showDetails();
 }
 

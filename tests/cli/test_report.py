@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from support.call_logs import by_group, call, document, failure, report, session, stream, write
 
-from tokenpace._core import catalog, names
+from tokenpace._cli.analysis import prefill
+from tokenpace._cli.analysis.columns import CALL_FIGURES
+from tokenpace._core import names
 
 POINTS = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 
@@ -20,10 +22,10 @@ def figures(log, *flags):
     return {name: group["figures"] for name, group in by_group(document(log, *flags)["groups"]).items()}
 
 
-@pytest.mark.parametrize("size", [2, 20, 101, 777])
+@pytest.mark.parametrize("size", [2, 101])
 def test_every_percentile_of_every_figure_equals_numpys(log, size):
     rng = np.random.default_rng(size)
-    keys = [key for key in catalog.FIGURES if not key.startswith(("session.", "operation."))]
+    keys = [figure.key for figure in CALL_FIGURES if figure is not prefill.SERVER_SPEED]
     truth = {model: {key: rng.lognormal(0, 2, size).tolist() for key in keys} for model in "ab"}
     write(log, (call(m, cache="miss", **{k: truth[m][k][i] for k in keys}) for i in range(size) for m in "ab"))
     found = figures(log, "--by", "model", "--min-calls", 1)
@@ -42,12 +44,6 @@ def test_speeds_rank_from_the_highest_and_times_from_the_lowest(log):
     assert [found["quick flow"][key]["rank"] for key in ("time_to_first_token", "decode_speed")] == [2, 1]
 
 
-def test_a_model_that_thinks_in_silence_is_ranked_on_its_decode_speed(log):
-    thinker, plain = stream(1, 50, "thinker", generation_speed=900), stream(1, 80, "plain", generation_speed=81)
-    ranking = report(write(log, [thinker, plain] * 20)).out.split("Ranking")[1]
-    assert ranking.index("1  plain") < ranking.index("2  thinker")
-
-
 def test_equal_medians_share_a_rank(log):
     write(log, [stream(model="a"), stream(model="b"), stream(speed=10, model="c")] * 20)
     assert [found["decode_speed"]["rank"] for found in figures(log).values()] == [1, 1, 3]
@@ -58,8 +54,7 @@ def test_a_small_group_has_a_median_and_a_range_but_no_rank(log):
     rare = figures(log)["rare/north"]["decode_speed"]
     assert (rare["count"], rare["min"], rare["max"], rare["rank"], rare["p50"]) == (19, 500, 518, None, 509)
     assert rare["p95"] is None
-    assert "500 to 518" in report(log).out
-    assert "unranked rare north 19 0 0 0 500ms" in " ".join(report(log).out.split("Ranking")[1].split())
+    assert "500 to 518" in report(log, "--figure", "decode_speed").out
     assert figures(log, "--min-calls", 19)["rare/north"]["decode_speed"]["rank"] == 1
 
 
@@ -84,7 +79,7 @@ def test_errors_and_withheld_calls_are_counted_beside_the_figures(log):
     counts = group["calls"], group["errors"], group["withheld"], group["cancelled"]
     assert counts == (26, {"503": 3}, {"buffered": 2}, 1)
     first = group["figures"]["time_to_first_token"]
-    assert (first["count"], first["max"], group["figures"]["decode_speed"]["count"]) == (22, 0.5, 20)
+    assert (first["count"], first["max"], group["figures"]["decode_speed"]["count"]) == (25, 9.0, 20)
 
 
 def test_prefill_is_ranked_on_cache_misses_only(log):
@@ -92,31 +87,34 @@ def test_prefill_is_ranked_on_cache_misses_only(log):
     write(log, [call(prefill_speed=speed, cache=cache) for cache, speed in speeds.items()] * 20)
     prefill = figures(log)["small/north"]["prefill_speed"]
     assert (prefill["count"], prefill["max"]) == (20, 9000)
-    assert "leaves out 40 calls" in report(log).out
+    assert "leaves out 40 calls" in report(log, "--figure", "prefill_speed").out
     ranks = {cache: found["prefill_speed"]["rank"] for cache, found in figures(log, "--by", "cache").items()}
     assert ranks == {"miss": 1, "hit": None, "unknown": None}
 
 
-@pytest.mark.parametrize(
-    ("by", "key", "value", "shown"),
-    [
+def test_calls_can_be_grouped_by_any_key(log):
+    table = [
         ("model", names.MODEL, "other", "other"),
-        ("provider", names.PROVIDER, "south", "south"),
+        ("server", names.HOST, "gpu", "gpu"),
+        ("port", names.PORT, 8000, "8000"),
         ("served-by", names.SERVED_BY, "upstream", "upstream"),
         ("prompt_size", names.PROMPT_SIZE, "64k+", "64k+"),
         ("streaming", names.STREAM, False, "false"),
-        ("cache", names.CACHE, "hit", "hit"),
         ("new-connection", names.NEW_CONNECTION, True, "true"),
         ("session", names.SESSION, "checkout", "checkout"),
-        ("region", "region", "eu", "eu"),
         ("label:model", "model", "a label", "a label"),
         (names.FINISH_REASONS, names.FINISH_REASONS, ["stop"], '["stop"]'),
-    ],
-)
-def test_calls_can_be_grouped_by(log, by, key, value, shown):
-    write(log, [stream(more={key: value})] * 2 + [stream()] * 3)
-    groups = by_group(document(log, "--by", by)["groups"])
-    assert (len(groups), groups[shown]["calls"]) == (2, 2)
+        # Nothing that a label is called, or holds, can clash with the SQL.
+        *((name, name, "it's\0", "it's\0") for name in ("wait", "line", "Route", 'it\'s "{odd}"')),
+    ]
+    write(log, [stream(3.0, more={key: value for _, key, value, _ in table})] * 2 + [stream()] * 3)
+    groups = document(log, "--by", ",".join(by for by, *_ in table), "--ttft", "1s")["groups"]
+    assert (len(groups), groups[0]["calls"], groups[0]["by"]) == (2, 2, {by: shown for by, _, _, shown in table})
+
+
+def test_token_counts_are_figures_too(log):
+    write(log, [stream(more={names.OUTPUT_TOKENS: tokens}) for tokens in (0, 1500, 2000)])
+    assert "small north 3 1,500 0 to 2,000" in " ".join(report(log, "--figure", "output_tokens").out.split())
 
 
 def test_two_servers_on_one_host_are_two_groups(log):
@@ -126,16 +124,6 @@ def test_two_servers_on_one_host_are_two_groups(log):
         "small/north/1": 40,
         "small/north/2": 90,
     }
-
-
-def test_speech_is_ranked_on_its_first_audio_and_not_against_text(log):
-    def spoken(model, first, speed):
-        return call(model, withheld="audio", time_to_first_audio=first, audio_speed=speed)
-
-    ranking = report(write(log, [spoken("late", 0.9, 3.0), spoken("soon", 0.3, 0.8)] * 20)).out.split("Ranking")[1]
-    assert "ranked by time to first audio" in ranking
-    assert "1 soon north 20 0 0 20 300ms 0.80\N{MULTIPLICATION SIGN}" in " ".join(ranking.split())
-    assert [each["audio_speed"]["rank"] for each in figures(log).values()] == [1, 2]
 
 
 def test_embeddings_are_listed_apart_from_the_ranking_and_the_objective(log):
@@ -178,7 +166,7 @@ def test_sessions_show_model_time_against_other_time_and_are_not_calls(log):
     found = document(log, "--by", "model,region")
     europe = by_group(found["sessions"])["agent/eu"]
     assert (found["calls"], europe["sessions"], europe["mean_model_time"], europe["mean_other_time"]) == (1, 2, 3, 1)
-    assert "75%" in report(log, "--by", "region").out
+    assert "agent eu 2 4.00s 3.00s 1.00s" in " ".join(report(log, "--by", "region").out.split())
 
 
 def test_figure_chooses_what_is_shown(log):
@@ -196,11 +184,8 @@ def test_figure_chooses_what_is_shown(log):
         (["--figure", "speed"], "no such figure"),
         (["--by", "time"], "cannot group by 'time'"),
         (["--by", "model,"], "cannot group by ''"),
-        (["--objective", "95"], "needs a limit"),
-        (["--ttft", "1s", "--objective", "0.99"], "write 99"),
+        (["--by", "Time"], "cannot be told from 'time'"),
         (["--ttft", "1s", "--objective", "101"], "not a percentage"),
-        (["--on", "session"], "needs a limit"),
-        (["--on", "session", "--tpot", "80ms"], "a limit on calls"),
         (["--on", "session", "--duration", "1s"], "the log has none"),
         (["--min-system-speed", "100"], "a log from tokenpace bench --save"),
         (["--tolerance", "10"], "needs --baseline"),

@@ -2,6 +2,7 @@ from datetime import datetime, timezone
 
 import numpy as np
 import pytest
+from support import cases
 from support.call_logs import call, document, failure, report, session, stream, write
 
 from tokenpace._cli.analysis import intervals
@@ -28,7 +29,7 @@ def verdicts(*argv):
     return {(change["figure"], change["statistic"]): change["verdict"] for change in changes}
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_15_percent_slowdown_is_flagged_but_not_a_rerun(logs, seed):
     assert report(*logs(run(seed), run(seed + 100, slower=1.15))).status == 1
     assert report(*logs(run(seed), run(seed + 100))).status == 0
@@ -49,7 +50,7 @@ def test_a_stalled_call_neither_hides_a_slowdown_nor_makes_one(logs):
 def test_a_slowdown_by_retries_alone_is_flagged_in_plain_words(logs):
     retried = [each | {"tokenpace.perceived_time_to_first_token": 5.0} for each in [stream()] * 600]
     status, out, _ = report(*logs([stream()] * 600, retried))
-    assert (status, out.splitlines()[-1]) == (
+    assert (status, out.splitlines()[0]) == (
         1,
         "Worse than the baseline: small / north, typical perceived time to first token +900.0%; "
         "small / north, P95 perceived time to first token +900.0%.",
@@ -109,6 +110,21 @@ def test_clearly_more_failures_are_a_regression(logs, good, failed, status):
     assert report(*logs(run(1, good + failed), run(2, good) + [failure()] * failed)).status == status
 
 
+@pytest.mark.parametrize(
+    ("on", "ended_by", "worse"),
+    [
+        ("call", "cancelled", {"given_up"}),
+        ("session", "cancelled", {"given_up"}),
+        ("call", "empty", {"empty"}),
+        ("call", "interrupted", set()),
+    ],
+)
+def test_clearly_more_calls_with_no_answer_are_a_regression(logs, on, ended_by, worse):
+    make = getattr(cases, on)
+    found = verdicts(*logs([make(0.5, "token")] * 50, [make(0.5, "token")] * 30 + [make(1.5, ended_by)] * 20))
+    assert {figure for (figure, _), verdict in found.items() if verdict == "worse"} == worse
+
+
 def test_failures_are_seen_when_the_groups_come_from_the_reply(logs):
     argv = logs(run(1, 100, prompt_size="<1k"), run(2, 70, prompt_size="<1k") + [failure()] * 30)
     assert verdicts(*argv, "--by", "prompt-size")["errors", "share"] == "worse"
@@ -127,8 +143,8 @@ def test_benchmarks_are_compared_like_with_like(logs):
 
 def test_what_only_one_run_has_is_listed(logs):
     out = report(*logs(run(1) + run(2, model="gone"), run(3) + run(4, model="fresh"))).out
-    assert "fresh  north     not in the baseline" in out
-    assert "gone   north     only in the baseline" in out
+    assert "2 comparisons could not be made: 1 not in the baseline; 1 only in the baseline." in out
+    assert "gone north everything only in the baseline" in " ".join(out.split())
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,17 @@
-import pytest
-from support.call_logs import call, document, failure, report, session, stream, write
+from fractions import Fraction
 
+import pytest
+from support import cases
+from support.call_logs import call, document, failure, log_of, report, session, stream, write
+
+from tokenpace._cli.analysis import judge, verdicts
+from tokenpace._cli.analysis.dimensions import dimension
+from tokenpace._cli.analysis.findings import find
+from tokenpace._cli.analysis.objective import Limits, Mark, Objective, parse_duration
 from tokenpace._core import names
 
-PLAIN = call(more={names.STREAM: False}, withheld="not_streamed")
+PLAIN = cases.whole(1.0)
+GIVEN_UP = cases.call(1.5, "cancelled")
 
 
 @pytest.fixture
@@ -11,102 +19,161 @@ def log(tmp_path):
     return tmp_path / "calls.jsonl"
 
 
-def overall(log, *flags):
-    limits = document(log, *flags)["objective"]["groups"][-1]["limits"]
-    return {name: (share["within"], share["judged"]) for name, share in limits.items()}
+def judged(records, percent=99, by=(), on="call", **limits):
+    objective = Objective(Limits(**limits or {"ttft": 2.0}), Fraction(str(percent)), on)
+    by = [dimension(name) for name in by]
+    return find(log_of(records, by), by, objective, figures=())
 
 
-@pytest.mark.parametrize(("slow", "objective", "status"), [(10, None, 0), (11, None, 1), (1, 99.9, 0), (2, 99.9, 1)])
-def test_the_exit_status_says_whether_enough_calls_were_within_the_limit(log, slow, objective, status):
-    write(log, [stream(first=2.0)] * (1000 - slow) + [stream(first=2.001)] * slow)
-    assert report(log, "--ttft", "2s", *(["--objective", objective] if objective else [])).status == status
+def verdict(records, *args, **options):
+    (found,) = judged(records, *args, **options).verdicts()
+    return found
 
 
-def test_the_first_token_limit_judges_what_the_app_waited(log):
-    write(log, [stream(first=0.2) | {"tokenpace.perceived_time_to_first_token": 3.0}])
-    assert overall(log, "--ttft", "2s") == {"ttft": (0, 1)}
+def shares(records, **options):
+    return judged(records, **options).judgement.overall.shares
 
 
-def test_failures_and_long_unanswered_waits_are_misses_and_the_rest_is_not_judged(log):
-    given_up = [call(outcome="cancelled", unanswered_wait=wait) for wait in (2.5, 0.1)]
-    write(log, [stream(), failure(), *given_up, PLAIN])
-    assert overall(log, "--ttft", "2s") == {"ttft": (1, 3)}
+@pytest.mark.parametrize("on", ["call", "session"])
+def test_the_table_of_cases(log, on):
+    chosen = [case for case in cases.CASES if case.on == on]
+    write(log, [case.record | {"case": case.name} for case in chosen])
+    found = document(log, "--by", "case", "--on", on, "--ttft", cases.LIMIT)["objective"]["groups"][:-1]
+
+    def mark(group):
+        within, judged = (group["limits"]["ttft"][key] for key in ("within", "judged"))
+        return (
+            Mark.MET if within else Mark.MISSED if judged else Mark.GIVEN_UP if group["given_up"] else Mark.NOT_JUDGED
+        )
+
+    assert {group["by"]["case"]: mark(group) for group in found} == {case.name: case.mark for case in chosen}
+    rows = getattr(log_of(case.record for case in chosen), f"{on}s")
+    marks = judge.marks(rows, Objective(Limits(parse_duration(cases.LIMIT)), on=on))
+    assert [mark for mark, _ in marks["ttft"]] == [case.mark for case in chosen]
 
 
-def test_a_preset_gives_the_share_within_each_limit_and_within_both(log):
-    write(log, [stream(), stream(first=3.0), stream(speed=4.0), stream()])
-    assert overall(log, "--preset", "llama2-70b") == {"ttft": (3, 4), "tpot": (3, 4), "both": (2, 4)}
+@pytest.mark.parametrize("mix", cases.MIXES, ids=lambda mix: mix.name)
+def test_the_table_of_mixes(log, mix):
+    assert report(write(log, mix.records), "--on", mix.on, "--ttft", cases.LIMIT).status == (0 if mix.passes else 1)
 
 
-def test_short_replies_do_not_water_down_misses_of_tpot(log):
-    short = call(perceived_time_to_first_token=0.1, withheld="short_generation")
-    assert report(write(log, [short] * 300 + [stream(speed=1.0)]), "--preset", "llama2-70b").status == 1
+@pytest.mark.parametrize(
+    ("slow", "percent", "met"), [(10, 99, True), (11, 99, False), (1, 99.9, True), (2, 99.9, False)]
+)
+def test_enough_calls_must_be_within_the_limit(slow, percent, met):
+    assert judged([stream(first=2.0)] * (1000 - slow) + [stream(first=2.001)] * slow, percent).judgement.met is met
+
+
+def test_giving_up_has_a_limit_of_its_own(log):
+    write(log, [stream()] * 30 + [GIVEN_UP] * 20)
+    status, out, _ = report(log, "--ttft", "2s")
+    assert status == 1
+    assert out.startswith("Objective missed: 40% of 50 streams were given up before 2s; at most 10% may be.")
+    assert report(log, "--ttft", "2s", "--given-up", 40).status == 0
+
+
+def test_a_group_that_is_given_up_is_not_hidden_by_a_larger_one():
+    found = verdict([stream()] * 400 + [GIVEN_UP | {names.MODEL: "rare"}] * 20)
+    assert "100% of 20 streams of rare / north were given up" in found.sentence
+
+
+def test_interrupted_streams_do_not_water_down_those_given_up():
+    assert judged([stream()] * 20 + [GIVEN_UP] * 5 + [cases.call(0.5, "interrupted")] * 100).judgement.met is False
+
+
+def test_a_verdict_says_how_many_calls_it_could_not_judge_and_why():
+    found = verdict([stream()] * 50 + [PLAIN] * 3 + [GIVEN_UP] * 2 + [cases.call(0.5, "empty")])
+    assert found == (
+        True,
+        "Objective met: 100% of 50 judged calls had first token within 2s; 99% must. 6 calls could not be judged: "
+        "3 not streamed; 2 given up by the app before the limit; 1 with an empty reply.",
+        (),
+    )
+
+
+def test_the_first_token_limit_judges_what_the_app_waited():
+    assert shares([stream(first=0.2) | {"tokenpace.stream_wait": 3.0}]) == {"ttft": (0, 1)}
+
+
+def test_two_limits_give_the_share_within_each_and_within_both():
+    records = [stream(), stream(first=3.0), stream(speed=4.0), stream()]
+    assert shares(records, ttft=2.0, tpot=0.2) == {"ttft": (3, 4), "tpot": (3, 4), "both": (2, 4)}
+
+
+def test_short_replies_do_not_water_down_misses_of_tpot():
+    short = cases.call(0.1, "token") | {names.WITHHELD: "short_generation"}
+    assert judged([short] * 300 + [stream(speed=1.0)], ttft=2.0, tpot=0.2).judgement.met is False
 
 
 @pytest.mark.parametrize("bad", [stream(first=9.0, model="rare"), failure("rare")])
-def test_a_group_that_misses_is_not_hidden_by_a_larger_one(log, bad):
-    status, out, _ = report(write(log, [stream()] * 400 + [bad] * 20), "--ttft", "2s", "--objective", 90)
-    assert status == 1
-    assert "Objective missed: 0% of 20 judged calls of rare / north had first token within 2s; 90% must." in out
+def test_a_group_that_misses_is_not_hidden_by_a_larger_one(bad):
+    sentence = verdict([stream()] * 400 + [bad] * 20, 90).sentence
+    assert sentence.startswith(
+        "Objective missed: 0% of 20 judged calls of rare / north had first token within 2s; 90% must."
+    )
 
 
-def test_a_small_group_counts_only_towards_the_whole(log):
-    assert report(write(log, [stream()] * 200 + [stream(first=9.0, model="rare")]), "--ttft", "2s").status == 0
+def test_a_small_group_counts_only_towards_the_whole_but_is_named_if_nothing_of_it_works():
+    found = judged([stream()] * 400 + [failure("down")] * 10 + [GIVEN_UP | {names.MODEL: "down"}] * 9, 90)
+    assert (found.judgement.met, found.outages()) == (
+        True,
+        ["Every call failed or went unanswered: down / north (19)."],
+    )
 
 
 @pytest.mark.parametrize("by", ["prompt-size", "streaming"])
-def test_a_group_that_only_its_failures_can_speak_for_counts_only_towards_the_whole(log, by):
-    write(log, [stream(prompt_size="<1k")] * 400 + [PLAIN] * 50 + [failure() | {names.STREAM: False}] * 20)
-    assert report(log, "--by", by, "--ttft", "2s", "--objective", 95).status == 0
-    assert report(log, "--by", by, "--ttft", "2s", "--objective", 96).status == 1
+def test_a_group_that_only_its_failures_can_speak_for_counts_only_towards_the_whole(by):
+    records = [stream(prompt_size="<1k")] * 400 + [PLAIN] * 50 + [cases.whole(0.1, "error")] * 20
+    assert [judged(records, percent, [by]).judgement.met for percent in (95, 96)] == [True, False]
 
 
-def test_a_limit_that_no_reply_can_be_judged_on_does_not_pass(log):
-    status, _, err = report(write(log, [PLAIN] * 30 + [failure()]), "--tpot", "80ms")
-    assert status == 2
-    assert "no reply can be judged on time per token within 80ms" in err
+def test_failed_streams_miss_though_the_calls_that_worked_were_not_streamed():
+    assert judged([cases.call(0.1, "error")] * 30 + [PLAIN] * 5).judgement.met is False
 
 
-def test_a_run_in_which_every_call_failed_is_a_miss(log):
-    assert report(write(log, [failure()] * 3), "--tpot", "80ms").status == 1
+@pytest.mark.parametrize(
+    ("records", "flags", "why"),
+    [
+        ([PLAIN] * 30 + [failure()], ("--tpot", "80ms"), "time per token within 80ms: 30 with no time per token"),
+        ([GIVEN_UP] * 5, ("--ttft", "2s"), "first token within 2s: 5 given up by the app"),
+    ],
+)
+def test_a_limit_that_no_call_can_be_judged_on_does_not_pass(log, records, flags, why):
+    status, out, err = report(write(log, records), *flags)
+    assert (status, out) == (2, "")
+    assert f"No call can be judged on {why}" in err
 
 
-def test_a_near_miss_is_not_rounded_up_to_the_objective(log):
-    write(log, [stream()] * 296 + [stream(first=9.0)] * 3)
-    assert "Objective missed: 98.99% of 299" in report(log, "--ttft", "2s").out
+def test_a_run_in_which_nothing_was_answered_is_a_miss():
+    assert judged([failure()] * 3 + [GIVEN_UP], tpot=0.08).judgement.met is False
 
 
-def test_a_miss_names_the_limit_that_failed_and_no_other(log):
-    write(log, [stream()] * 197 + [stream(speed=1.0)] * 3)
-    verdict = report(log, "--preset", "llama2-70b").out.splitlines()[-1]
-    assert verdict == "Objective missed: 98.5% of 200 judged calls had time per token within 200ms; 99% must."
+def test_a_near_miss_is_not_rounded_to_the_objective():
+    assert "Objective missed: 98.99% of 299" in verdict([stream()] * 296 + [stream(first=9.0)] * 3).sentence
 
 
-def test_groups_do_not_repeat_what_all_calls_miss(log):
-    write(log, [stream(first=9.0, model="a"), stream(first=9.0, model="b")] * 20)
-    verdict = report(log, "--ttft", "2s").out.splitlines()[-1]
-    assert verdict == "Objective missed: 0% of 40 judged calls had first token within 2s; 99% must."
+def test_a_miss_names_the_limit_that_failed_and_no_other():
+    found = verdict([stream()] * 197 + [stream(speed=1.0)] * 3, ttft=2.0, tpot=0.2)
+    assert found == verdicts.Verdict(
+        False,
+        "Objective missed: 98.5% of 200 judged calls had time per token within 200ms; 99% must. Every call was judged.",
+        ["small / north: 3 missed of 200 calls. Cause: generation."],
+    )
 
 
-def test_a_small_group_whose_calls_all_failed_is_named(log):
-    status, out, _ = report(write(log, [stream()] * 400 + [failure("down")] * 19), "--ttft", "2s", "--objective", 90)
-    assert status == 0
-    assert "Every call failed: down / north (19)." in out
+def test_groups_do_not_repeat_what_all_calls_miss():
+    sentence = verdict([stream(first=9.0, model="a"), stream(first=9.0, model="b")] * 20).sentence
+    assert sentence.startswith("Objective missed: 0% of 40 judged calls had first token within 2s; 99% must.")
 
 
-def test_a_duration_gives_unstreamed_calls_an_objective(log):
-    write(log, [PLAIN | {"tokenpace.duration": seconds} for seconds in (9.0, 10.0, 10.1)] + [failure()])
-    assert overall(log, "--duration", "10s") == {"duration": (2, 4)}
-    assert [report(log, "--duration", "10s", "--objective", percent).status for percent in (50, 51)] == [0, 1]
+def test_a_call_misses_the_duration_if_it_failed_or_ran_past_it():
+    table = [(10, "ok", "met"), (11, "ok", "missed"), (1, "error", "missed"), (11, "cancelled", "missed")]
+    table.append((9, "cancelled", "not judged"))
+    log = log_of(cases.whole(seconds, outcome) for seconds, outcome, _ in table)
+    marks = judge.marks(log.calls, Objective(Limits(duration=10.0)))
+    assert [mark for mark, _ in marks["duration"]] == [mark for *_, mark in table]
 
 
-def test_a_duration_is_judged_from_its_parts_in_a_log_that_has_only_those(log):
-    parts = {"overhead": 0.1, "provider_duration": 1.0, "consumer_lag": 0.1}
-    write(log, [call(retry_time=0.0, **parts), call(retry_time=1.0, **parts)])
-    assert overall(log, "--duration", "2s") == {"duration": (1, 2)}
-
-
-def test_sessions_can_be_judged_in_place_of_calls(log):
-    write(log, [stream(duration=1.0), session(duration=4.0), session(duration=6.0, time_to_first_token=3.0)])
-    assert overall(log, "--on", "session", "--duration", "5s") == {"duration": (1, 2)}
-    assert "0% of 1 judged session had first token within 2s" in report(log, "--on", "session", "--ttft", "2s").out
+def test_sessions_are_judged_on_their_duration_and_not_on_their_calls():
+    records = [call(duration=9.0), session(duration=4.0), session(duration=6.0)]
+    assert shares(records, on="session", duration=5.0) == {"duration": (1, 2)}

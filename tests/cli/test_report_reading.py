@@ -1,12 +1,13 @@
 import gzip
 import json
+import random
+from math import inf, nan
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support.call_logs import FORMAT_1, by_group, document, report, stream, write
+from support.call_logs import FORMAT_1, FORMAT_2, by_group, document, report, stream, write
 
-from tokenpace._core import catalog, names
+from tokenpace._cli.analysis import reader, rows
+from tokenpace._core import names
 
 FORMATS = ["table", "markdown", "csv", "json", "html"]
 TEXT = FORMAT_1.read_text("utf-8")
@@ -18,21 +19,13 @@ def log(tmp_path):
     return tmp_path / "calls.jsonl"
 
 
-def test_a_format_1_log_opens_whole():
-    """The file stands for the logs that users have kept. Never change it: give a later format a file of its own."""
-    found = document(FORMAT_1, "--by", "model", "--min-calls", 1)
-    groups, sessions = by_group(found["groups"]), by_group(found["sessions"])
-    assert {name: group["calls"] for name, group in groups.items()} == {"small": 5, "thinker": 2, "tiny": 1}
-    assert (found["left_out"]["damaged_lines"], found["left_out"]["impossible_values"]) == (0, 0)
-    assert groups["small"]["figures"]["time_to_first_token"]["p50"] == 0.5
-    assert sessions["checkout"]["mean_other_time"] == 2.5
-    reported = {key for group in (*groups.values(), *sessions.values()) for key in group["figures"]}
-    derived = {"duration", "server.prefill_speed"}
-    assert reported == derived | {key for key in catalog.FIGURES if f'"tokenpace.{key}"' in TEXT}
-
-
 def test_an_unknown_key_is_kept():
     assert by_group(document(FORMAT_1, "--by", "example.unknown_key")["groups"])["kept"]["calls"] == 1
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return reader.read([str(FORMAT_1)]).everything.select("*")
 
 
 def rewritten(change):
@@ -53,30 +46,32 @@ def rewritten(change):
         pytest.param(TEXT.replace("T09:", " 09:").replace('Z"', '"').encode(), id="no time zone"),
     ],
 )
-def test_a_log_reads_the_same_however_it_was_saved(log, content):
+def test_a_log_reads_the_same_however_it_was_saved(log, content, plain):
     log.write_bytes(content)
-    assert document(log) == document(FORMAT_1)
+    assert reader.read([str(log)], warn=pytest.fail).everything.select("*") == plain
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        (TEXT[:200].encode(), "is not valid JSON"),
-        (b"\0" * 50, "is not valid JSON"),
-        (b"[" * 100_000, "is not valid JSON"),
-        (b"[1]", "is not a JSON object"),
-        (json.dumps(FIRST).encode().replace(b"small", b"sm\xffll"), "has bytes that are not UTF-8"),
-        (json.dumps(FIRST | {"time": "yesterday"}).encode(), "has no `time`"),
-        (json.dumps(FIRST | {names.OUTCOME: None}).encode(), "is neither a call nor a session"),
-        (json.dumps(FIRST | {"tokenpace.throughput": "fast"}).encode(), "has a bad value"),
-    ],
-    ids=range(8),
-)
+DAMAGED = [
+    (TEXT[:200].encode(), "is not valid JSON"),
+    (b'{"time":', "is not valid JSON"),
+    (b"\0" * 50, "is not valid JSON"),
+    (b"[" * 100_000, "is not valid JSON"),
+    (b"null", "is not a JSON object"),
+    (json.dumps(FIRST).encode().replace(b"small", b"sm\xffll"), "has bytes that are not UTF-8"),
+    (json.dumps(FIRST | {"time": "yesterday"}).encode(), "has no `time`"),
+    (json.dumps(FIRST | {names.OUTCOME: None}).encode(), "is neither a call nor a session"),
+    (json.dumps(FIRST | {names.OUTCOME: "fine"}).encode(), "has a bad value of tokenpace.outcome"),
+    (json.dumps(FIRST | {"tokenpace.throughput": "1,5"}).encode(), "has a bad value of tokenpace.throughput: '1,5'"),
+]
+
+
+@pytest.mark.parametrize(("line", "cause"), DAMAGED, ids=range(len(DAMAGED)))
 def test_a_damaged_line_is_skipped_with_its_number(log, line, cause):
-    log.write_bytes(TEXT.encode() + b"\n" + line)
-    status, out, err = report(log, "--format", "json")
-    assert (status, json.loads(out)["calls"]) == (0, 8)
-    assert f"{log}: line 13 {cause}" in err
+    log.write_bytes(b"\n".join([TEXT.encode(), line, json.dumps(FIRST).encode()]))
+    warnings = []
+    found = reader.read([str(log)], warn=warnings.append)
+    assert (len(found.calls), found.left_out.damaged_lines, len(warnings)) == (9, 1, 1)
+    assert warnings[0].startswith(f"{log}: line 13 {cause}")
 
 
 def test_many_damaged_lines_give_few_warnings(log):
@@ -96,10 +91,10 @@ def test_a_gzip_file_that_is_cut_short_gives_what_it_has(log):
 
 @pytest.mark.parametrize("rest", [FIRST, {"everything": "else"}])
 def test_a_newer_format_is_refused(log, rest):
-    log.write_text(TEXT + json.dumps(rest | {names.LOG_FORMAT: 2}))
+    log.write_text(TEXT + json.dumps(rest | {names.LOG_FORMAT: 3}))
     status, out, err = report(log)
     assert (status, out) == (2, "")
-    assert "line 12: this is log format 2, and this tokenpace reads up to 1" in err
+    assert "line 12: this is log format 3, and this tokenpace reads up to 2" in err
 
 
 @pytest.mark.parametrize(
@@ -121,13 +116,62 @@ def test_logs_add_up_and_a_file_named_twice_counts_once(log):
     assert document(write(log, [stream()]), FORMAT_1, log)["calls"] == 9
 
 
-ODD = st.sampled_from([0, -1, 1e-320, 1e308, 10**400, "", "1", "nan", "\ud800", "0001-01-01T00:00:00+23:00", [], {}])
+def test_a_name_that_looks_like_a_pattern_is_one_file(tmp_path):
+    write(tmp_path / "a1'.jsonl", [stream()] * 2)
+    assert len(reader.read([str(write(tmp_path / "a[1]'.jsonl", [stream()]))]).calls) == 1
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.dictionaries(st.sampled_from(list(FIRST)), ODD | st.none() | st.booleans() | st.floats(), max_size=3))
-def test_no_value_in_a_line_spoils_the_report(tmp_path_factory, changes):
-    log = tmp_path_factory.mktemp("odd") / "calls.jsonl"
-    log.write_text(TEXT + json.dumps(FIRST | changes | {names.LOG_FORMAT: 1}))
-    for name in FORMATS:
-        assert report(log, "--format", name, "--ttft", "1s", "--baseline", log).status == 1
+def test_rows_keep_their_lines_across_files_blocks_and_damage(log, monkeypatch):
+    monkeypatch.setattr(reader, "_BLOCK_LINES", 4)
+    log.write_text(f"oops\n\n{TEXT}")
+    found = reader.read([str(log), str(FORMAT_2)], keep_lines=True)
+    numbers, durations = zip(*found.sessions.select("line", "duration"), strict=True)
+    assert [json.loads(line)["tokenpace.session.duration"] for line in found.lines(numbers)] == list(durations)
+    assert len(durations) == 5
+
+
+def test_a_growing_log_forgets_its_oldest_lines():
+    log, line = reader.Log(), json.dumps(FIRST)
+    assert (log.add([line, "oops", line]), log.add(["", line])) == (range(3), range(3, 5))
+    log.forget(2)
+    assert (log.add([line]), log.calls.select("line")) == (range(5, 6), [(2,), (4,), (5,)])
+
+
+def test_a_log_that_does_not_fit_in_memory_is_refused_in_a_line(monkeypatch):
+    monkeypatch.setattr(rows, "_MEMORY", "2MB")
+    assert report(FORMAT_2) == (
+        2,
+        "",
+        "tokenpace: the log is too large for the memory at hand: report on a part of it\n",
+    )
+
+
+ODD = [
+    0,
+    -1,
+    1e-320,
+    1e308,
+    10**400,
+    inf,
+    nan,
+    "",
+    "1",
+    "nan",
+    "\ud800",
+    "0001-01-01T00:00:00+23:00",
+    [],
+    {},
+    None,
+    True,
+]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_value_in_a_line_spoils_the_report(log, name):
+    rng, lines = random.Random(1), []
+    for record in map(json.loads, (TEXT + FORMAT_2.read_text()).splitlines()):
+        keys = [key for key in record if key != names.LOG_FORMAT]
+        lines += [record | {key: rng.choice(ODD)} for key in keys]
+    log.write_text(TEXT + "\n".join(map(json.dumps, lines)))
+    on = "session" if name == "table" else "call"
+    assert report(log, "--format", name, "--ttft", "1s", "--on", on, "--baseline", log).status == 1

@@ -43,4 +43,4 @@ def test_each_load_has_its_requests_and_tokens_a_second(log):
 )
 def test_the_best_load_must_reach_the_least_speed(log, flag, least, status, verdict):
     result = report(log, flag, least)
-    assert (result.status, result.out.splitlines()[-1]) == (status, verdict)
+    assert (result.status, result.out.splitlines()[0]) == (status, verdict)

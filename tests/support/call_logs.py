@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenpace._cli.analysis import reader
 from tokenpace._cli.main import main
 from tokenpace._core import names
 from tokenpace._export import calllog
@@ -28,6 +29,8 @@ def stream(first=0.5, speed=100.0, model="small", more=None, **figures):
         more,
         time_to_first_token=first,
         perceived_time_to_first_token=first,
+        stream_wait=first,
+        wait_outcome="token",
         decode_speed=speed,
         time_per_output_token=1 / speed,
         throughput=200 / (first + 200 / speed),
@@ -46,9 +49,16 @@ def session(name="agent", more=None, **figures):
 
 def write(path, records, start=START):
     """Appends them through the library's own writer, one second apart."""
-    for index, record in enumerate(records):
-        calllog.append(path, calllog.entry(record, start + timedelta(seconds=index)))
+    calllog.append(path, *_entries(records, start))
     return path
+
+
+def log_of(records, by=()):
+    return reader.of_records(_entries(records, START), by)
+
+
+def _entries(records, start):
+    return (calllog.entry(record, start + timedelta(seconds=index)) for index, record in enumerate(records))
 
 
 class Result(NamedTuple):

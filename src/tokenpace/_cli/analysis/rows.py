@@ -133,12 +133,15 @@ class Rows:
         found.sort(key=lambda row: [_order(value) for value in row[: len(by)]])
         return {row[: len(by)]: row[len(by) :] for row in found}
 
-    def values(self, by: Sequence[Dimension], expression: str) -> dict[Key, Floats]:
-        """The values that are not NULL, in each group that has any."""
-        having = self.where(f"({expression}) IS NOT NULL")
-        *keys, lists = self.database.arrays(having._grouping(by, [f"list({expression})"]))
-        keyed = zip(lists, *(each.tolist() for each in keys), strict=True)
-        return {tuple(key): np.asarray(values) for values, *key in keyed}
+    def values(self, by: Sequence[Dimension], *expressions: str) -> list[dict[Key, Floats]]:
+        """For each expression, its values that are not NULL, in each group that has any."""
+        lists = [f"coalesce(list({each}) FILTER (({each}) IS NOT NULL), [])" for each in expressions]
+        found = self.database.arrays(self._grouping(by, [f"{each} AS c{place}" for place, each in enumerate(lists)]))
+        keys = list(zip(*(each.tolist() for each in found[: len(by)]), strict=True)) if by else [()] * len(found[0])
+        return [
+            {key: np.asarray(values) for key, values in zip(keys, each, strict=True) if len(values)}
+            for each in found[len(by) :]
+        ]
 
     def _grouping(self, by: Sequence[Dimension], aggregates: Sequence[str]) -> str:
         selected = ", ".join([*(column(each.key) for each in by), *aggregates])

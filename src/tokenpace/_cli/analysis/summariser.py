@@ -23,6 +23,7 @@ CACHE_MISS = "coalesce(cache = 'miss' OR (cache IS DISTINCT FROM 'hit' AND bench
 """Ollama counts cached tokens as read and does not say how many, which would give hundreds of times the true prefill
 speed. So a server that is silent about its cache counts only in a benchmark that made each prompt new."""
 
+_VALUES_AT_ONCE = 4_000_000
 _FAILING = "(NOT interrupted AND (unanswered OR outcome = 'error'))"
 _WAITS = (
     *(catalog.STREAM_WAIT, catalog.TIME_TO_FIRST_TOKEN, catalog.PERCEIVED_TIME_TO_FIRST_TOKEN),
@@ -49,12 +50,6 @@ def slowest(figure: Figure) -> str:
     return "unanswered" if figure in _WAITS else _FAILING
 
 
-def sample(figure: Figure) -> str:
-    """SQL for a row's value as a ranking sees it: an endless time or no speed if it is `slowest`, NULL if left out."""
-    worst = "0" if more_is_better(figure) else "'inf'::DOUBLE"
-    return f"CASE WHEN {slowest(figure)} THEN {worst} WHEN {counts(figure)} THEN {column(figure.name)} END"
-
-
 @dataclass
 class Spread:
     count: int
@@ -63,6 +58,11 @@ class Spread:
     percentiles: dict[int, float]
     """Only the median where there are too few values."""
     rank: int | None = None
+
+    @classmethod
+    def of(cls, values: Floats, min_calls: int) -> "Spread":
+        points = percentiles(values, POINTS if len(values) >= min_calls else [50])
+        return cls(len(values), float(values.min()), float(values.max()), points)
 
     @property
     def enough(self) -> bool:
@@ -125,25 +125,20 @@ class Summary:
             for key, (calls, errors, withheld, *rest) in tallies.items()
         ]
         self.calls = sum(group.calls for group in self.groups)
-        self.figures = self.present(figures)
-        for figure in self.figures:
-            self._spread(figure, ranked and figure not in UNRANKED)
-
-    def present(self, figures: Sequence[Figure]) -> list[Figure]:
-        """Those of the figures that some row has."""
-        if not figures or not self.groups:
-            return []
-        numbers = self.rows.total(*(f"count({column(figure.name)})" for figure in figures))
-        return [figure for figure, number in zip(figures, numbers, strict=True) if number]
+        self.figures = self._present(figures)
+        # One query for several figures is quicker, but their values must fit in memory together.
+        step = max(_VALUES_AT_ONCE // max(self.calls, 1), 1)
+        for some in (self.figures[first : first + step] for first in range(0, len(self.figures), step)):
+            for figure, values in zip(some, rows.values(by, *map(self._counted, some)), strict=True):
+                self._spread(figure, values, ranked and figure not in UNRANKED)
 
     def values(self, figure: Figure) -> dict[Key, Floats]:
         """The values that count, in each group that has any."""
-        return self.rows.where(counts(figure, self.by)).values(self.by, column(figure.name))
+        return self.rows.values(self.by, self._counted(figure))[0]
 
     def samples(self, figure: Figure) -> dict[Key, Floats]:
         """As `values`, with the calls that failed or went unanswered as the slowest: an endless time, or no speed."""
-        served = self.rows.where(f"{counts(figure, self.by)} AND NOT {slowest(figure)}")
-        values = served.values(self.by, column(figure.name))
+        (values,) = self.rows.where(f"NOT {slowest(figure)}").values(self.by, self._counted(figure))
         padded = {group.key: _padded(values.get(group.key, np.empty(0)), group, figure) for group in self.groups}
         return {key: sample for key, sample in padded.items() if len(sample)}
 
@@ -156,24 +151,28 @@ class Summary:
         having = [group for group in self.groups if figure in group.spreads]
         return sorted(having, key=lambda group: group.spreads[figure].rank or len(having) + 1)
 
-    def _spread(self, figure: Figure, ranked: bool) -> None:
-        found, medians = self.values(figure), {}
-        barred = (
-            self.rows.where(f"NOT {CACHE_MISS}").values(self.by, column(figure.name)) if self._mixed(figure) else {}
-        )
+    def _present(self, figures: Sequence[Figure]) -> list[Figure]:
+        if not figures or not self.groups:
+            return []
+        numbers = self.rows.total(*(f"count({column(figure.name)})" for figure in figures))
+        return [figure for figure, number in zip(figures, numbers, strict=True) if number]
+
+    def _counted(self, figure: Figure) -> str:
+        return f"CASE WHEN {counts(figure, self.by)} THEN {column(figure.name)} END"
+
+    def _spread(self, figure: Figure, found: dict[Key, Floats], ranked: bool) -> None:
+        # Under `--by cache`, the prefill speed of cache hits is shown, but not ranked.
+        with_hits = figure in prefill.FIGURES and counts(figure, self.by) != CACHE_MISS
+        unranked = self.rows.where(f"NOT {CACHE_MISS}").values(self.by, column(figure.name))[0] if with_hits else {}
+        medians = {}
         for group in self.groups:
             if (values := found.get(group.key)) is not None:
-                points = percentiles(values, POINTS if len(values) >= self.min_calls else [50])
-                group.spreads[figure] = Spread(len(values), float(values.min()), float(values.max()), points)
-                if ranked and len(values) >= self.min_calls and group.key not in barred:
-                    median = float(np.median(_padded(values, group, figure))) if group.failing else points[50]
+                spread = group.spreads[figure] = Spread.of(values, self.min_calls)
+                if ranked and spread.enough and group.key not in unranked:
+                    median = float(np.median(_padded(values, group, figure)))
                     medians[group] = -median if more_is_better(figure) else median
         for group, rank in ranking.ranks(medians).items():
             group.spreads[figure].rank = rank
-
-    def _mixed(self, figure: Figure) -> bool:
-        """Whether the figure's values hold cache hits, which are shown but never ranked."""
-        return figure in prefill.FIGURES and counts(figure, self.by) != CACHE_MISS
 
 
 def _padded(values: Floats, group: Group, figure: Figure) -> Floats:

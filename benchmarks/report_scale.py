@@ -1,6 +1,9 @@
-"""Times `tokenpace report` on a large simulated log, in every format. Exits 1 past 20 s or 1 GB. For Linux and macOS.
+"""Times `tokenpace report` on a large simulated log, in every format. For Linux and macOS.
 
-python benchmarks/report_scale.py [--calls 1000000] [--keep calls.jsonl]
+It exits 1 if a million calls take over 6 s, or over 12 s as HTML. With --capped, it then pipes the log in ten times
+over, under a cap of 2 GB on the address space (Linux only), which must give a report or a refusal in one line.
+
+python benchmarks/report_scale.py [--calls 1000000] [--keep calls.jsonl] [--capped]
 """
 
 import argparse
@@ -8,6 +11,7 @@ import json
 import math
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,7 +22,8 @@ from pathlib import Path
 from tokenpace._core import names
 from tokenpace._export import calllog
 
-SECONDS, BYTES = 20, 10**9
+SECONDS, HTML_SECONDS = 6, 12
+CAP, TIMES_OVER = 2 * 10**9, 10
 START = datetime(2026, 3, 2, tzinfo=timezone.utc)
 
 # Name, provider, least wait in seconds, prefill and decode speed in tokens per second, reasoning.
@@ -30,7 +35,8 @@ MODELS = [
 ]
 RUNS = [
     *(["--format", name] for name in ("table", "markdown", "csv", "json", "html")),
-    ["--by", "model,provider,region,feature,prompt-size", "--ttft", "60s", "--tpot", "1s", "--objective", "90"],
+    ["--by", "model,provider,region,feature,prompt-size", "--ttft", "3s", "--tpot", "20ms"],
+    ["--on", "session", "--ttft", "3s"],
 ]
 
 
@@ -51,10 +57,12 @@ def call(rng, day):
         "feature": rng.choice(["chat", "search", "summary"]),
         "tokenpace.overhead": (overhead := rng.lognormvariate(-6, 0.5)),
         "tokenpace.retry_time": 0.0,
+        names.SPAN_ID: f"{rng.getrandbits(64):016x}",
     }
     if rng.random() < 0.004 * crowd**2:
-        failure = {names.OUTCOME: "error", names.ERROR_TYPE: rng.choice(["429", "503"])}
-        return attributes | failure | {"tokenpace.unanswered_wait": rng.lognormvariate(-1, 1)}
+        waited = dict.fromkeys(("tokenpace.stream_wait", "tokenpace.duration"), overhead + rng.lognormvariate(-1, 1))
+        failure = {names.OUTCOME: "error", names.WAIT_OUTCOME: "error", names.ERROR_TYPE: rng.choice(["429", "503"])}
+        return attributes | failure | waited
 
     size = min(int(rng.lognormvariate(8.3, 1.3)) + 20, 200_000)
     cached = int(size * 0.9) if rng.random() < 0.3 else 0
@@ -80,8 +88,11 @@ def call(rng, day):
         names.PROMPT_SIZE: next(name for name, under in names.PROMPT_SIZES.items() if size < under),
     }
     figures = {"provider_duration": first + generation, "throughput": (answer + thought) / (first + generation)}
+    figures["duration"] = overhead + first + generation
     if attributes[names.STREAM]:
         figures |= {
+            "stream_wait": first + overhead,
+            "wait_outcome": "token",
             "time_to_first_token": first,
             "time_to_first_answer_token": first,
             "perceived_time_to_first_token": first + overhead,
@@ -101,16 +112,15 @@ def call(rng, day):
     return attributes | {f"tokenpace.{key}": value for key, value in figures.items()}
 
 
-def session(rng, last_call):
-    model, other = last_call.get("tokenpace.provider_duration", 0.0), rng.lognormvariate(0, 0.8)
-    return {
-        names.SESSION: last_call[names.SESSION],
-        names.SESSION_CALLS: 1,
-        "region": last_call["region"],
-        "tokenpace.session.duration": model + other,
-        "tokenpace.session.model_time": model,
-        "tokenpace.session.other_time": other,
-    }
+def session(rng, call):
+    """Puts the call in a session, which answers once the tool that the call asks for is done."""
+    name, span = rng.choice(["checkout", "research"]), f"{rng.getrandbits(64):016x}"
+    call |= {names.SESSION: name, names.SESSION_SPAN_ID: span, names.TOOL_CALLS: [rng.choice(["search", "quote"])]}
+    model, other = call["tokenpace.duration"], rng.lognormvariate(0, 0.8)
+    figures = dict.fromkeys(("duration", "text_wait", "time_to_first_text"), model + other)
+    figures |= {"calls": 1, "model_time": model, "other_time": other, "retry_time": 0.0}
+    known = {names.SESSION: name, names.SPAN_ID: span, names.TEXT_OUTCOME: "token", "region": call["region"]}
+    return known | {f"tokenpace.session.{key}": value for key, value in figures.items()}
 
 
 def write_log(path, calls):
@@ -119,30 +129,40 @@ def write_log(path, calls):
         for index in range(calls):
             records = [call(rng, index / calls)]
             if index % 20 == 0:
-                records[0][names.SESSION] = rng.choice(["checkout", "research"])
                 records.append(session(rng, records[0]))
             for record in records:
                 entry = calllog.entry(record, START + timedelta(days=index / calls))
                 file.write(json.dumps(entry, separators=(",", ":")) + "\n")
 
 
-def measure(log, flags, output):
-    """Seconds on the clock, seconds of CPU, and peak bytes."""
+def measure(log, flags, output, **options):
+    """Prints the figures of one report. Returns its seconds on the clock, and its exit status."""
     started = time.perf_counter()
     with open(output, "wb") as file:
-        process = subprocess.Popen([sys.executable, "-m", "tokenpace", "report", log, *flags], stdout=file)
+        process = subprocess.Popen([sys.executable, "-m", "tokenpace", "report", log, *flags], stdout=file, **options)
         _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"tokenpace report {' '.join(flags)} exited with status {process.returncode}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak
+    seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+    cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(
+        f"{seconds:5.1f} s  {cpu:5.1f} s CPU  {peak / 1e6:4.0f} MB  {output.stat().st_size / 1e6:5.2f} MB out  "
+        f"status {process.returncode}  {' '.join(flags)}"
+    )
+    return seconds, process.returncode
+
+
+def capped(log, output):
+    """Whether the log, ten times over, is reported on or refused."""
+    print(f"{TIMES_OVER} times over, through a pipe, in {CAP / 1e9:g} GB:")
+    with subprocess.Popen(["cat", *[log] * TIMES_OVER], stdout=subprocess.PIPE) as source:
+        cap = {"stdin": source.stdout, "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))}
+        return measure("/dev/stdin", [], output, **cap)[1] in (0, 2)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, help="keep the log here, and use it as it is if it exists")
+    parser.add_argument("--capped", action="store_true", help="also try the log ten times over, in 2 GB")
     arguments = parser.parse_args()
     within = True
     with tempfile.TemporaryDirectory() as folder:
@@ -151,10 +171,11 @@ def main():
             write_log(log, arguments.calls)
         print(f"log: {log.stat().st_size / 1e6:,.0f} MB")
         for flags in RUNS:
-            seconds, cpu, peak = measure(log, flags, output)
-            within &= seconds < SECONDS and peak < BYTES
-            size = output.stat().st_size / 1e6
-            print(f"{seconds:5.1f} s  {cpu:5.1f} s CPU  {peak / 1e6:4.0f} MB  {size:5.2f} MB out  {' '.join(flags)}")
+            seconds, status = measure(log, flags, output)
+            # The limits are tight enough to be missed, so that the causes are worked out too.
+            within &= status == ("--ttft" in flags) and seconds < (HTML_SECONDS if "html" in flags else SECONDS)
+        if arguments.capped:
+            within &= capped(log, output)
     return 0 if within else 1
 
 

@@ -1,11 +1,9 @@
 """A missed objective names where the time went. The incident drill shows the same on a real web app."""
 
-import json
+import random
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import cases
 from support.call_logs import START, log_of, report, write
 
@@ -82,7 +80,7 @@ def test_each_session_is_named_with_its_own_cause():
         *request("guardrail", 3.5, [(0, quick)], duration=3.5),
         *request("title", 3.25, [(0, answered(first=3.25)), (3.5, answered(generation=30.0))], duration=40.0),
         *request("nested", 3.25, [(0, answered(retry=3.0))], inside="agent"),
-        at(0, cases.session(0.25, "token") | nested),
+        at(0, {"tokenpace.session.duration": 3.5} | nested),
         *request("embedding", 3.25, [(0, cases.whole(3.0) | {names.OPERATION: "embeddings"}), (3, quick)]),
     ]
     assert causes(records, "session") == {
@@ -123,18 +121,14 @@ def test_the_report_opens_with_the_worst_group_and_fits_a_screen(tmp_path):
     assert len(lines) <= 40
 
 
-SECONDS = st.floats(0, 5)
-CALLS = st.builds(
-    timeline.LoggedCall,
-    **dict.fromkeys(("start", "duration", "overhead", "retry_time", "connect_time", "consumer_lag"), SECONDS),
-    wait=st.none() | SECONDS,
-    first=st.none() | SECONDS,
-    tools=st.sampled_from([None, json.dumps(["a"]), "not a list"]),
-)
+def test_a_sessions_phases_add_up_to_its_time_however_its_calls_overlap():
+    rng = random.Random(1)
 
+    def call():
+        times = [rng.uniform(0, 5) for _ in range(6)] + [rng.choice([None, rng.uniform(0, 5)]) for _ in range(2)]
+        tools = rng.choice([None, '["a"]', "not a list"])
+        return timeline.LoggedCall(*times, rng.random() < 0.3, None, "m", rng.choice([None, "speech"]), tools, None)
 
-@settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.lists(CALLS, max_size=5), st.floats(0, 20))
-def test_a_sessions_phases_add_up_to_its_time_however_its_calls_overlap(calls, duration):
-    parts = timeline.session_parts(0, duration, sorted(calls, key=lambda call: call.start))
-    assert timeline.totals(parts, duration).total() == pytest.approx(duration)
+    for _ in range(500):
+        duration, calls = rng.uniform(0, 20), sorted(call() for _ in range(rng.randrange(5)))
+        assert timeline.totals(timeline.session_parts(0, duration, calls), duration).total() == pytest.approx(duration)

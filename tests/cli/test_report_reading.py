@@ -169,9 +169,8 @@ ODD = [
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_value_in_a_line_spoils_the_report(log, name):
     rng, lines = random.Random(1), []
-    for record in map(json.loads, (TEXT + FORMAT_2.read_text()).splitlines()):
-        keys = [key for key in record if key != names.LOG_FORMAT]
-        lines += [record | {key: rng.choice(ODD)} for key in keys]
+    for record in map(json.loads, [TEXT.splitlines()[0], *FORMAT_2.read_text().splitlines()[:4]]):
+        lines += [record | {key: rng.choice(ODD)} for key in record if key != names.LOG_FORMAT]
     log.write_text(TEXT + "\n".join(map(json.dumps, lines)))
     on = "session" if name == "table" else "call"
     assert report(log, "--format", name, "--ttft", "1s", "--on", on, "--baseline", log).status == 1

@@ -1,9 +1,13 @@
 """A table of plain text, and its forms for a terminal, for Markdown and for a spreadsheet. `page` has the HTML one."""
 
 import re
-import unicodedata
+import sys
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
+
+import rich.table
+from rich.console import Console
+from rich.text import Text
 
 from .._export.rows import printable
 
@@ -18,23 +22,20 @@ class Table(NamedTuple):
     alarms: Collection[int] = ()
     """The rows that tell of a failure, by index. A page marks them; a cell of theirs should say so too."""
 
-    def aligned(self, *, ruled: bool = False) -> list[str]:
+    def aligned(self) -> list[str]:
         """The headers and then each row. Nothing is cut or wrapped to fit: half a number is a wrong number."""
-        lines = [[printable(cell) for cell in row] for row in (self.headers, *self.rows)]
-        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-        if ruled:
-            lines.insert(1, ["-" * width for width in widths])
-
-        def pad(index: int, cell: str) -> str:
-            space = " " * (widths[index] - _width(cell))
-            return cell + space if index < self.text_columns else space + cell
-
-        return ["  ".join(pad(*cell) for cell in enumerate(line)).rstrip() for line in lines]
+        grid = rich.table.Table.grid(padding=(0, 2))
+        for index in range(len(self.headers)):
+            grid.add_column(justify="left" if index < self.text_columns else "right", no_wrap=True)
+        for row in (self.headers, *self.rows):
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        lines = Console(width=sys.maxsize).render_lines(grid, pad=False)
+        return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
     def terminal(self) -> str:
         """With the title and the caption."""
-        above = map(printable, filter(None, (self.title, self.caption)))
-        return "\n".join([*above, *(f"  {line}" for line in self.aligned(ruled=True))])
+        above = printable(". ".join(filter(None, (self.title, self.caption))))
+        return "\n".join([above, *(f"  {line}" for line in self.aligned())])
 
     def markdown(self, level: int = 2) -> str:
         """With the title as a heading of that level, and the caption."""
@@ -43,14 +44,6 @@ class Table(NamedTuple):
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         title = f"{'#' * level} {markdown_text(self.title)}"
         return "\n\n".join(filter(None, [title, markdown_text(self.caption), lines]))
-
-
-def _width(text: str) -> int:
-    """Without rich, as `watch` and `run` need no extra."""
-    if text.isascii():
-        return len(text)
-    spacing = (char for char in text if unicodedata.category(char) not in ("Mn", "Me"))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
 
 
 # Besides Markdown's own marks, what GitHub makes into mathematics, an emoji or a link.

@@ -95,8 +95,7 @@ class _Runs:
         self.skipped = [Skipped(new, key, "not in the baseline") for key in after if key not in before]
         self.skipped += [Skipped(new, key, "only in the baseline") for key in before if key not in after]
         self.samples: list[tuple[Key, Figure, Floats, Floats]] = []
-        formats = {each for run in (old, new) for each in run.rows.total("list(DISTINCT format)")[0] or ()}
-        self._across_formats = sessions and len(formats) > 1
+        self._across_formats = sessions and bool(self.pairs) and len(_formats(old) | _formats(new)) > 1
         values = cache(lambda figure: (old.values(figure), new.values(figure)))
 
         def positive(key: Key, figure: Figure) -> list[Floats]:
@@ -179,6 +178,10 @@ def compare(
             + f", leaving out those that are {_OTHER_FORMAT}" * across
         )
     return comparison
+
+
+def _formats(summary: Summary) -> set[int]:
+    return set(summary.rows.total("list(DISTINCT format)")[0])
 
 
 def _estimates(figure: Figure, before: Floats, after: Floats, risk: float) -> dict[str, Estimate]:

@@ -4,7 +4,7 @@ import argparse
 import re
 from enum import Enum
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._core import catalog
 from ..errors import UsageError
@@ -169,12 +169,3 @@ def percent_argument(text: str) -> Fraction:
     if match is None or Fraction(match[1]) > 100:
         raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0 to 100")
     return Fraction(match[1])
-
-
-def __getattr__(name: str) -> Any:
-    """Until the page reads `judge`."""
-    if name not in ("verdicts", "MET", "NOT_JUDGED"):
-        raise AttributeError(name)
-    from . import judged
-
-    return getattr(judged, name)

@@ -57,16 +57,17 @@ def ranks(scores: Mapping["Group", float]) -> dict["Group", int]:
         else:
             waiting.append(place)
     found: dict[Group, int] = {}
-    previous = None
+    tie = None  # The most reliable of the groups that share the latest rank.
     # Whoever is not held below the most reliable of the rest is held below none of them.
     for most_reliable in by_share:
         while most_reliable not in found:
             while waiting and not held_below(by_share[waiting[-1]], most_reliable):
                 heappush(ready, (scores[by_share[waiting[-1]]], waiting.pop()))
             group = by_share[heappop(ready)[1]]
-            tied = previous is not None and scores[group] == scores[previous] and not held_below(group, previous)
-            found[group] = found[previous] if previous and tied else len(found) + 1
-            previous = group
+            if tie and scores[group] == scores[tie] and not held_below(group, tie):
+                found[group], tie = found[tie], min(tie, group, key=lambda each: each.unanswered_share)
+            else:
+                found[group], tie = len(found) + 1, group
     return found
 
 

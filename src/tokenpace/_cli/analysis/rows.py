@@ -133,8 +133,11 @@ class Rows:
         found.sort(key=lambda row: [_order(value) for value in row[: len(by)]])
         return {row[: len(by)]: row[len(by) :] for row in found}
 
-    def values(self, by: Sequence[Dimension], *expressions: str) -> list[dict[Key, Floats]]:
-        """For each expression, its values that are not NULL, in each group that has any."""
+    def values(self, by: Sequence[Dimension], expression: str) -> dict[Key, Floats]:
+        """The values that are not NULL, in each group that has any."""
+        return self.values_of_each(by, [expression])[0]
+
+    def values_of_each(self, by: Sequence[Dimension], expressions: Iterable[str]) -> list[dict[Key, Floats]]:
         lists = [f"coalesce(list({each}) FILTER (({each}) IS NOT NULL), [])" for each in expressions]
         found = self.database.arrays(self._grouping(by, [f"{each} AS c{place}" for place, each in enumerate(lists)]))
         keys = list(zip(*(each.tolist() for each in found[: len(by)]), strict=True)) if by else [()] * len(found[0])

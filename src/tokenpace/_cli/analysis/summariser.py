@@ -129,16 +129,16 @@ class Summary:
         # One query for several figures is quicker, but their values must fit in memory together.
         step = max(_VALUES_AT_ONCE // max(self.calls, 1), 1)
         for some in (self.figures[first : first + step] for first in range(0, len(self.figures), step)):
-            for figure, values in zip(some, rows.values(by, *map(self._counted, some)), strict=True):
+            for figure, values in zip(some, rows.values_of_each(by, map(self._counted, some)), strict=True):
                 self._spread(figure, values, ranked and figure not in UNRANKED)
 
     def values(self, figure: Figure) -> dict[Key, Floats]:
         """The values that count, in each group that has any."""
-        return self.rows.values(self.by, self._counted(figure))[0]
+        return self.rows.values(self.by, self._counted(figure))
 
     def samples(self, figure: Figure) -> dict[Key, Floats]:
         """As `values`, with the calls that failed or went unanswered as the slowest: an endless time, or no speed."""
-        (values,) = self.rows.where(f"NOT {slowest(figure)}").values(self.by, self._counted(figure))
+        values = self.rows.where(f"NOT {slowest(figure)}").values(self.by, self._counted(figure))
         padded = {group.key: _padded(values.get(group.key, np.empty(0)), group, figure) for group in self.groups}
         return {key: sample for key, sample in padded.items() if len(sample)}
 
@@ -163,7 +163,7 @@ class Summary:
     def _spread(self, figure: Figure, found: dict[Key, Floats], ranked: bool) -> None:
         # Under `--by cache`, the prefill speed of cache hits is shown, but not ranked.
         with_hits = figure in prefill.FIGURES and counts(figure, self.by) != CACHE_MISS
-        unranked = self.rows.where(f"NOT {CACHE_MISS}").values(self.by, column(figure.name))[0] if with_hits else {}
+        unranked = self.rows.where(f"NOT {CACHE_MISS}").values(self.by, column(figure.name)) if with_hits else {}
         medians = {}
         for group in self.groups:
             if (values := found.get(group.key)) is not None:

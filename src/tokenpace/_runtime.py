@@ -18,7 +18,6 @@ from typing import Any
 from opentelemetry import context as otel_context
 
 from . import _options, _sigterm
-from ._clients.asking import Asking
 from ._clock.sweeper import Sweeper
 from ._core.counted import Counted
 from ._core.figures import Attributes
@@ -30,6 +29,7 @@ from ._export.pipeline import Pipeline
 from ._export.worker import Job, Worker
 from ._guard import guarded
 from ._open_call import OpenCall
+from ._wire.asking import Asking
 
 current: "Runtime | None" = None
 """None while tokenpace is off."""

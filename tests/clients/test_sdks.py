@@ -147,4 +147,4 @@ def test_a_session_covers_a_routers_fallback(provider, backend, asynchronous):
     assert good["time_to_first_token"] == as_promised(spare.last.first_token)
     both = spare.last.arrived + spare.last.first_token - down.last.arrived
     assert session["session.calls"] == 2
-    assert 0.5 <= both <= session["session.time_to_first_token"] < session["session.duration"]
+    assert 0.5 <= both <= session["session.time_to_first_text"] < session["session.duration"]

@@ -1,6 +1,7 @@
 """The heartbeat, the sweeping thread and the kernel's counters."""
 
 import asyncio
+import contextlib
 import gc
 import selectors
 import socket
@@ -11,9 +12,11 @@ import weakref
 
 import pytest
 
-from tokenpace._clock import departure, garbage, heartbeat, kernel, now
+from tokenpace._clock import kernel, now
+from tokenpace._clock.heartbeat import Heartbeats
+from tokenpace._clock.link import Link
 from tokenpace._clock.sweeper import Sweeper
-from tokenpace._clock.watch import Watch
+from tokenpace._clock.watch import watch
 from tokenpace._core.ledger import TICK
 
 needs_kernel = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts bytes")
@@ -37,7 +40,7 @@ def connection():
 @pytest.mark.skipif(sys.platform == "win32", reason="its event loop has no add_reader")
 def test_data_that_came_during_a_stall_reaches_its_reader_before_the_next_proof(kind, hops):
     async def app(ours, theirs):
-        loop, heart = asyncio.get_running_loop(), Sweeper().heartbeat(asynchronous=True)
+        loop, heart = asyncio.get_running_loop(), Heartbeats().of_caller(asynchronous=True)
         seen = loop.create_future()
 
         def deliver(left):
@@ -61,10 +64,10 @@ def test_data_that_came_during_a_stall_reaches_its_reader_before_the_next_proof(
 
 
 def test_a_loop_that_is_left_with_a_beat_planned_is_collected():
-    sweeper = Sweeper()
+    heartbeats = Heartbeats()
 
     async def app():
-        sweeper.heartbeat(asynchronous=True).add(object())
+        heartbeats.of_caller(asynchronous=True).add(object())
         return weakref.ref(asyncio.get_running_loop())
 
     loop = asyncio.run(app())
@@ -72,27 +75,31 @@ def test_a_loop_that_is_left_with_a_beat_planned_is_collected():
     assert loop() is None
 
 
-def test_the_thread_sleeps_while_nothing_is_watched_and_ends_when_closed(monkeypatch):
-    before, sweeper, swept, rounds = set(threading.enumerate()), Sweeper(), threading.Event(), []
+class Task:
+    def __init__(self, sweeper, due):
+        self.sweeper, self.due, self.swept, self.thread = sweeper, due, threading.Event(), None
+
+    def sweep(self, at):
+        self.sweeper.discard(self)
+        self.thread = threading.get_ident()
+        self.swept.set()
+
+
+def test_the_thread_wakes_only_when_a_task_is_due_and_ends_when_closed(monkeypatch):
+    sweeper, rounds = Sweeper(), []
     sweep = sweeper._sweep
-    monkeypatch.setattr(sweeper, "_sweep", lambda due: (rounds.append(due), sweep(due)))
-    assert set(threading.enumerate()) == before
-
-    def once(at):
-        sweeper.discard(once)
-        swept.set()
-
-    for _ in range(2):
-        swept.clear()
-        sweeper.add(once)
-        assert swept.wait(10)
-        count = len(rounds)
-        time.sleep(0.15)
-        assert len(rounds) <= count + 1
-    (thread,) = set(threading.enumerate()) - before
+    monkeypatch.setattr(sweeper, "_sweep", lambda due_by: (rounds.append(due_by), sweep(due_by)))
+    sweeper.add(distant := Task(sweeper, now() + 600))
+    for count in (1, 2):
+        sweeper.add(task := Task(sweeper, now() + 0.03))
+        assert task.swept.wait(10)
+        time.sleep(0.1)
+        assert len(rounds) == count and not distant.swept.is_set()
     sweeper.close()
-    thread.join(10)
-    assert not thread.is_alive()
+    deadline = now() + 10
+    while task.thread in sys._current_frames():
+        assert now() < deadline
+        time.sleep(0.01)
 
 
 @needs_kernel
@@ -124,35 +131,22 @@ def test_what_is_no_tcp_socket_has_no_counters():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         assert [kernel.counters(each) for each in (None, object())] == [None, None]
-        assert sys.platform == "win32" or kernel.counters(ours) is None
+        assert sys.platform == "win32" or watch(Sweeper(), Link(ours)) is None
 
 
-@pytest.mark.parametrize(
-    ("timeline", "dispatch", "connect_time"),
-    [
-        pytest.param({}, (0, 0), 0.2, id="calm"),
-        pytest.param({"stall": 0.05}, (0.05, 0.05), 0.15, id="one stall"),
-        pytest.param({"stall": 0.2}, (0.14, 0.14), 0.06, id="the handshakes keep their round trips"),
-        pytest.param({"cpu": 0.2}, (0.14, 0.14), 0.06, id="saturated"),
-        pytest.param({"left": 0.5}, (0.3, 0.3), 0.2, id="held up before sending"),
-        pytest.param({"left": 0.5, "size": 10**6}, (0, 0), 0.2, id="a long upload"),
-        pytest.param({"left": 0.5, "new": False}, (0.5, 0.5), 0, id="kept"),
-        pytest.param({"stall": 0.1, "left": None}, (0, 0.1), 0.1, id="no kernel"),
-    ],
-)
-def test_the_apps_own_stalls_come_before_dispatch(monkeypatch, timeline, dispatch, connect_time):
-    """Connecting takes 200 ms, of which two round trips of 30 ms are sure to be the network's."""
-    clock, left = {"now": 0.0, "cpu": 0.0, "stall": 0.0}, timeline.get("left", 0.2)
-    monkeypatch.setattr(departure, "now", lambda: clock["now"])
-    monkeypatch.setattr(departure.time, "process_time", lambda: clock["cpu"])
-    monkeypatch.setattr(heartbeat.Heartbeat, "stalled", lambda *_: clock["stall"])
-    leaving = departure.Departure(heartbeat.Heartbeat(None), new_connection=timeline.get("new", True))
-    clock.update(now=0.2, cpu=timeline.get("cpu", 0), stall=timeline.get("stall", 0))
-    leaving.connected()
-    clock["now"] = 0.6
-    counters = left and type("Counters", (), {"sending": lambda _: (left, 0.03)})()
-    bounds, connecting = leaving.sent(counters, timeline.get("size", 100), 2)
-    assert (*bounds[:2], connecting) == pytest.approx((*dispatch, connect_time))
+@needs_kernel
+def test_few_buffers_are_wide_at_once_and_a_closed_connection_gives_up_its_place(monkeypatch):
+    monkeypatch.setattr(kernel, "_widened", {})
+
+    def widens(each):
+        kernel.counters(each).widen()
+        return each.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) > 1_000_000
+
+    with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_connection(server.getsockname())) for _ in range(18)]
+        assert [widens(each) for each in [*sockets, sockets[0]]] == [True] * 16 + [False, False, True]
+        sockets[0].close()
+        assert [widens(each) for each in sockets[16:]] == [True, False]
 
 
 @needs_kernel
@@ -172,24 +166,11 @@ def test_bytes_that_come_while_a_watch_begins_do_not_date_a_later_frame(connecti
     server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server.sendall(bytes(100))
     sweeper = Sweeper()
-    watch = Watch(sweeper, asynchronous=False)
-    watch.attach(client, None, pulls=True)
+    counted = watch(sweeper, Link(client, unread=int))
     time.sleep(0.1)
     sent, size = now(), 200 + 300 * (races - left[0])
     server.sendall(bytes(100))
-    watch.pulled(len(client.recv(size, socket.MSG_WAITALL)))
-    watch.ledger.post("token", size, size, watch.read(now(), size))
-    ((_, arrival),) = watch.close()
+    counted.counting(len)(client.recv(size, socket.MSG_WAITALL))
+    counted.close()
     sweeper.close()
-    assert arrival.latest >= sent - TICK
-
-
-def test_garbage_collection_is_put_off_and_then_is_as_the_app_wants_it():
-    usual = gc.get_threshold()
-    with garbage.collected_rarely():
-        assert gc.get_threshold()[0] > 1_000_000
-    assert gc.get_threshold() == usual
-    with garbage.collected_rarely():
-        gc.set_threshold(usual[0] + 1)
-    assert gc.get_threshold()[0] == usual[0] + 1
-    gc.set_threshold(*usual)
+    assert counted.date(size, size, (0.0, now(), "busy_process"), final=True).latest >= sent - TICK

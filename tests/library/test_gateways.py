@@ -38,7 +38,7 @@ class Gateway(BaseHTTPRequestHandler):
         self.server.requests.append((number, asked, is_refused, failure))
         if is_refused:
             # The app is left to see a refusal that cannot be told from any other failure, so none is made here.
-            is_evident = refusal in (400, 422) and refuses == 1 and not names_option
+            is_evident = refuses == 1 and not names_option and (refusal in (400, 422) or self.server.mode == "auto")
             self.answer(refusal, b'{"error":"%s"}' % (b"bad request" if is_evident else b"no stream_options"), luck)
         elif failure and failure != "cut":
             self.answer(failure, b'{"error":"%s"}' % hashlib.sha256(number.encode()).hexdigest().encode(), luck)
@@ -84,11 +84,12 @@ def test_any_mix_of_refusals_failures_and_frame_shapes(gateway, backend, client)
 
     asked = refused = 0
     for seed in (f"{client}{number}" for number in range(16)):
+        gateway.mode = random.Random(seed + "mode").choice(["auto", True])
         without = calls(seed)
-        backend.instrument(request_usage=random.Random(seed + "mode").choice(["auto", True]))
+        backend.instrument(request_usage=gateway.mode)
         assert calls(seed) == without, seed
         tokenpace.uninstrument()
-        resendable = [each for each in gateway.requests if each[1] and (each[2] or each[3] == 400)]
+        resendable = [each for each in gateway.requests if each[1] and (each[2] or each[3] in (400, 500))]
         assert len(gateway.requests) <= CALLS + len(resendable), seed
         asked += sum(each[1] for each in gateway.requests)
         refused += sum(each[2] for each in gateway.requests)

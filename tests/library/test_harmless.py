@@ -13,7 +13,7 @@ import threading
 
 import pytest
 from opentelemetry import context, trace
-from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, openai_client, post, sync_and_async
+from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, openai_client, outcome_of, post, sync_and_async
 from support.provider import Frame, Reply, chat, chunk, document, event, refusal
 
 import tokenpace
@@ -22,13 +22,6 @@ from tokenpace._core.reply import Frame as DecodedFrame
 
 def instant(**options):
     return chat(first=0, lasting=0, tokens=5, **options)
-
-
-def outcome_of(app):
-    try:
-        return app()
-    except Exception as error:
-        return type(error), str(error)
 
 
 @every_client
@@ -202,7 +195,7 @@ def test_an_error_in_the_stream_is_recorded_by_its_code_alone(provider, seen, as
 def test_retries_that_run_out_are_one_failed_call(provider, seen, ask):
     with pytest.raises(Exception, match="Not now"):
         ask(provider.play(refusal(500)))
-    assert (seen.call()["error.type"], seen.call()["attempts"], seen.total("unanswered_wait")) == ("500", 3, 1)
+    assert (seen.call()["error.type"], seen.call()["attempts"], seen.total("stream_wait")) == ("500", 3, 1)
 
 
 @pytest.mark.parametrize("leave", ["close", "drop", "drop unread"])
@@ -215,7 +208,7 @@ def test_a_stream_that_is_left_early_is_cancelled(provider, seen, leave):
     del stream
     gc.collect()
     call = seen.call()
-    assert call["outcome"] == "cancelled" and ("unanswered_wait" in call) == (leave == "drop unread")
+    assert call["outcome"] == "cancelled" and (call["wait_outcome"] == "cancelled") == (leave == "drop unread")
     assert tokenpace.flush() and seen.total("active_calls") == 0
 
 
@@ -243,7 +236,7 @@ def test_a_cancelled_task(provider, seen, reply):
             await task
 
     asyncio.run(app())
-    assert seen.call()["outcome"] == "cancelled" and seen.call()["unanswered_wait"] > 0.2
+    assert seen.call()["outcome"] == "cancelled" and seen.call()["stream_wait"] > 0.2
 
 
 def test_the_span_is_a_child_of_the_callers_and_is_never_made_current(provider, seen):

@@ -140,9 +140,10 @@ def test_a_blocked_event_loop(provider, seen, client, blocked_at, either_system)
 def assert_stall_is_overhead(call, served):
     if kernel.AVAILABLE:
         assert_exact(call, served, 20)
+        assert call["overhead"] > 0.28
     else:
-        assert "time_to_first_token" not in call and call["generation_time"] == exactly(served.generation)
-    assert call["overhead"] > 0.28
+        assert not {"time_to_first_token", "overhead"} & call.keys()
+        assert call["generation_time"] == exactly(served.generation)
 
 
 def test_a_loop_that_is_blocked_before_the_request_is_sent(provider, seen, either_system):

@@ -1,15 +1,19 @@
 """Asking OpenAI-style streams for their token counts, unseen by the app."""
 
 import asyncio
+import dataclasses
 import functools
+import gzip
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.apps import CHAT, CHAT_PATH, ask_openai, every_client, post, three_stacks
+from support.apps import CHAT, CHAT_PATH, ask_openai, assert_not_withheld, every_client, outcome_of, post, three_stacks
 from support.provider import Frame, Reply, chat, refusal
 
-from tokenpace._clients.asking import FIRST_PAUSE, Asking
+from tokenpace._core.reply import Reply as Decoded
+from tokenpace._wire.asking import PAUSE, QUICK_FAILURE, Asking, Subject
 
 
 def instant(**options):
@@ -18,6 +22,10 @@ def instant(**options):
 
 def unasked(reply):
     return b"".join(frame.data for frame in reply.frames if frame.kind != "usage")
+
+
+def subject(host="gateway.test", port=443, model="tiny"):
+    return Subject(host, port, model, frozenset(CHAT))
 
 
 def asked(play):
@@ -78,6 +86,18 @@ def test_false_never_touches_a_request(provider, backend):
     assert asked(play) == [False, False]
 
 
+@pytest.mark.clocked
+@three_stacks
+def test_the_reason_says_whether_the_counts_were_asked_for(provider, backend, client):
+    backend.instrument(request_usage="auto")
+    reply = chat(first=0, lasting=0.3, tokens=10)
+    play = provider.play(Reply([frame for frame in reply.frames if frame.kind != "usage"]))
+    post(client, play.url + CHAT_PATH), post(client, play.url + CHAT_PATH)
+    for call in backend.calls(2):
+        assert_not_withheld(call)
+    assert [call["withheld"] for call in backend.calls(2)] == ["usage_not_asked", "no_usage"]
+
+
 def test_auto_asks_once_a_whole_stream_has_come_without_counts(provider, backend):
     backend.instrument(request_usage="auto")
     play = provider.play(Reply(instant().frames[:3]), instant())
@@ -105,7 +125,7 @@ def test_auto_never_asks_a_server_that_volunteers_counts(provider, backend):
     ],
 )
 def test_auto_asks_at_once_where_that_is_known_to_be_needed(host, port, at_once):
-    assert Asking().should_ask("auto", (host, port, "tiny"), {}, "/", 0) == at_once
+    assert bool(Asking().ask("auto", subject(host, port), {}, "/", 0)) == at_once
 
 
 @pytest.mark.parametrize(
@@ -126,11 +146,11 @@ def test_a_request_that_a_change_could_break_is_never_changed(provider, seen, he
 
 @every_client
 @pytest.mark.parametrize("status", [400, 422])
-def test_a_server_that_refuses_gets_the_original_and_is_not_asked_again(provider, seen, client, status):
+def test_a_server_that_refuses_twice_gets_the_original_and_is_not_asked_again(provider, seen, client, status):
     play = provider.play(instant(refuses_usage=status))
-    assert [post(client, play.url + CHAT_PATH) for _ in range(2)] == [unasked(instant())] * 2
-    assert asked(play) == [True, False, False]
-    assert [(call["outcome"], call["attempts"]) for call in seen.calls(2)] == [("ok", 2), ("ok", 1)]
+    assert [post(client, play.url + CHAT_PATH) for _ in range(3)] == [unasked(instant())] * 3
+    assert asked(play) == [True, False, True, False, False]
+    assert [(call["outcome"], call["attempts"]) for call in seen.calls(3)] == [("ok", 2), ("ok", 2), ("ok", 1)]
 
 
 @three_stacks
@@ -191,26 +211,146 @@ def test_a_refusal_inside_a_stream_stops_the_asking(provider, seen, client):
 
 @every_client
 @pytest.mark.parametrize("status", [403, 500])
-def test_any_other_failure_is_the_apps_to_see_and_two_pause_the_asking(provider, seen, client, status):
-    play = provider.play(instant(refuses_usage=status))
-    failure = refusal(status).frames[0].data
-    assert [post(client, play.url + CHAT_PATH) for _ in range(3)] == [failure, failure, unasked(instant())]
-    assert asked(play) == [True, True, False]
+def test_any_other_failure_of_a_known_host_is_the_apps_to_see(provider, seen, client, status):
+    play = provider.play(refusal(status), instant())
+    assert [post(client, play.url + CHAT_PATH) for _ in range(2)] == [
+        refusal(status).frames[0].data,
+        unasked(instant()),
+    ]
+    assert asked(play) == [True, True]
 
 
-def test_each_pause_is_twice_as_long_and_none_follows_an_acceptance():
-    asking, key, at = Asking(), ("gateway", 80, "tiny"), 0
-    for pause in (FIRST_PAUSE, 2 * FIRST_PAUSE, 4 * FIRST_PAUSE):
-        asking.failed(key, at), asking.failed(key, at)
-        assert [asking.should_ask(True, key, {}, "/", at + after) for after in (pause - 1, pause)] == [False, True]
-        at += pause
-    asking.accepted(key), asking.failed(key, at), asking.failed(key, at)
-    assert asking.should_ask(True, key, {}, "/", at)
+def test_what_is_learned_holds_for_one_shape_of_request(provider, seen):
+    play = provider.play(instant(), naming(400), instant())
+    for extra in ({}, {"data_sources": []}, {}, {"data_sources": []}):
+        ask_openai(play, extra_body=extra)
+    assert asked(play) == [True, True, False, True, False]
+
+
+# Under "auto" the provider is an unknown host, so its second call is a probe.
+
+FAILS_INSIDE = Reply([Frame(0, b": ping\n\n"), Frame(0.02, b'data: {"error":{"message":"bad request"}}\n\n')])
+REFUSALS = {
+    "403": refusal(403),
+    "500": refusal(500),
+    "first frame": FAILS_INSIDE,
+    "first frame, then silence": dataclasses.replace(FAILS_INSIDE, ending="hang"),
+    "a document with status 200": refusal(200),
+}
+
+
+@every_client
+@pytest.mark.parametrize("refused", REFUSALS)
+def test_however_an_unknown_host_refuses_the_app_is_served(provider, backend, client, refused):
+    backend.instrument(request_usage="auto")
+    play = provider.play(instant(), REFUSALS[refused], instant(), REFUSALS[refused], instant())
+    assert [post(client, play.url + CHAT_PATH) for _ in range(4)] == [unasked(instant())] * 4
+    assert asked(play) == [False, True, False, True, False, False]
+    assert [(call["outcome"], call["attempts"]) for call in backend.calls(4)] == [("ok", n) for n in (1, 2, 2, 1)]
+
+
+@three_stacks
+@pytest.mark.parametrize("status", [408, 429, 504, 524])
+def test_an_overloaded_host_gets_no_second_request_and_no_probe_until_a_call_works(provider, backend, client, status):
+    backend.instrument(request_usage="auto")
+    play = provider.play(instant(), refusal(status), instant())
+    got = [post(client, play.url + CHAT_PATH) for _ in range(4)]
+    assert got[1] == refusal(status).frames[0].data and asked(play) == [False, True, False, True]
+
+
+@every_client
+@pytest.mark.parametrize(
+    "reply",
+    [
+        instant(),
+        instant(gzip=True),
+        instant(chunked=False),
+        Reply([]),
+        Reply([Frame(0, b": ping\n\n"), Frame(0, b'data: {"cho')], ending="cut"),
+        Reply([*instant().frames[:3], *FAILS_INSIDE.frames]),
+    ],
+    ids=["plain", "compressed", "with a length", "empty", "cut before its first frame", "fails after a token"],
+)
+def test_what_was_read_ahead_of_a_probe_reaches_the_app(provider, backend, client, reply):
+    play = provider.play(reply, instant(), reply)
+    without = outcome_of(lambda: post(client, play.url + CHAT_PATH))
+    backend.instrument(request_usage="auto")
+    post(client, play.url + CHAT_PATH)
+    assert outcome_of(lambda: post(client, play.url + CHAT_PATH)) == without
+    assert asked(play) == [False, False, True] and backend.calls(2)[1]["attempts"] == 1
+
+
+@three_stacks
+def test_a_probes_first_token_is_perceived_when_the_app_reads_it(provider, backend, client):
+    backend.instrument(request_usage="auto")
+    play = provider.play(instant(), Reply(chat(first=0, lasting=0.1).frames[1:]))
+    post(client, play.url + CHAT_PATH)
+    post(client, play.url + CHAT_PATH, pace=lambda index: 0.3 * (index == 0))
+    assert asked(play) == [False, True] and backend.calls(2)[1]["perceived_time_to_first_token"] > 0.3
+
+
+def test_an_unknown_host_gets_one_probe_at_a_time(provider, backend):
+    backend.instrument(request_usage="auto")
+    play = provider.play(instant(), chat(first=1, lasting=0, headers_at=1), instant())
+    ask_openai(play)
+    with ThreadPoolExecutor() as threads:
+        probe = threads.submit(ask_openai, play)
+        while len(play.requests()) < 2 and not probe.done():
+            time.sleep(0.01)
+        post("requests", play.url + CHAT_PATH)
+    ask_openai(play)
+    assert asked(play) == [False, True, False, True]
+
+
+def silent_host():
+    asking = Asking()
+    asking.saw_unchanged(subject(), Decoded(terminal=True), 0, worked=True)
+    return asking
+
+
+def test_two_refusals_in_a_row_stop_the_asking_for_an_hour():
+    asking = silent_host()
+    for _ in range(2):
+        assert asking.failed(asking.ask("auto", subject(), {}, "/", 0), "403", 0, names_option=False, is_unseen=True)
+        asking.saw_unchanged(subject(), Decoded(terminal=True), 0, worked=True)
+    assert [bool(asking.ask("auto", subject(), {}, "/", at)) for at in (PAUSE - 1, PAUSE)] == [False, True]
+
+
+def test_a_probe_that_fails_late_is_not_repeated_but_counts_as_a_refusal():
+    asking, late = silent_host(), QUICK_FAILURE + 1
+    for _ in range(2):
+        question = asking.ask("auto", subject(), {}, "/", 0)
+        assert not asking.failed(question, "500", late, names_option=False, is_unseen=True)
+        asking.saw_unchanged(subject(), Decoded(terminal=True), late, worked=True)
+    assert not asking.ask("auto", subject(), {}, "/", late)
+
+
+def test_a_probe_that_is_never_sent_does_not_keep_its_hosts_turn():
+    asking = silent_host()
+    question = asking.ask("auto", subject(), {}, "/", 0)
+    assert not asking.ask("auto", subject(), {}, "/", 0)
+    del question
+    assert asking.ask("auto", subject(), {}, "/", 0)
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_aiohttp_that_does_not_decompress_gets_a_body_that_fits_its_headers(provider, backend, asks):
+    aiohttp, play = pytest.importorskip("aiohttp"), provider.play(instant(gzip=True))
+    backend.instrument(request_usage=asks)
+
+    async def app():
+        async with aiohttp.ClientSession(auto_decompress=False) as session:
+            response = await session.post(play.url + CHAT_PATH, json=CHAT)
+            return response.headers.get("content-encoding"), await response.read()
+
+    encoding, body = asyncio.run(app())
+    assert encoding == (None if asks else "gzip") and (body if asks else gzip.decompress(body)) == unasked(instant())
+    assert ("usage.output_tokens" in backend.call()) == asks
 
 
 @pytest.mark.parametrize(("mode", "asks"), [("auto", True), (True, False)])
 def test_only_auto_lets_an_idempotency_key_pass_to_a_known_host(mode, asks):
-    assert Asking().should_ask(mode, ("api.openai.com", 443, "tiny"), {"idempotency-key": "1"}, "/", 0) == asks
+    assert bool(Asking().ask(mode, subject("api.openai.com"), {"idempotency-key": "1"}, "/", 0)) == asks
 
 
 def leave_httpx(url, wait):

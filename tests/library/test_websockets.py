@@ -447,7 +447,7 @@ def test_an_idle_responses_connection_is_not_swept(seen):
     with serving(answering(reply)) as address, on_threads.connect(f"ws://{address}{RESPONSES}") as connection:
         connection.send(ASK)
         assert len([connection.recv() for _ in range(3)]) == 3
-        assert not _runtime.current.clock._sweeps
+        assert not _runtime.current.clock._tasks
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="each function gets a cache on its 1,024th run")

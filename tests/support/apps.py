@@ -115,6 +115,13 @@ def post(client, url, body=CHAT, pace=quick):
     return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
 
+def outcome_of(app):
+    try:
+        return app()
+    except Exception as error:
+        return type(error), str(error)
+
+
 def openai_client(play, kind="OpenAI", **options):
     return getattr(pytest.importorskip("openai"), kind)(base_url=f"{play.url}/v1", api_key="unused", **options)
 

@@ -17,13 +17,14 @@ _RESUMED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 
 # Something has to stand outside the guard: the wrappers that call the client, and the guard's own equals.
 _SHELLS = {"httpx", "httpx_body", "httpcore", "urllib3", "http_client", "http_client_body", "aiohttp_body", "aiohttp"}
-_SHELLS |= {"sdks", "scope", "patch", "patching", "blocks"}
-_ENTRANCES = {"watch.pulled", "target.find_route", "heartbeat._take_turn"}
-_ENTRANCES |= {f"exchange.{name}" for name in ("__enter__", "__exit__", "read", "exhausted", "closed")}
-_ENTRANCES |= {f"exchange.{name}" for name in ("_decompress", "_filtered", "awaits_delivery")}
+_SHELLS |= {"sdks", "scope", "patch", "patching", "blocks", "connecting"}
+_ENTRANCES = {"watch.counted", "target.find_route", "target.unchanged", "heartbeat._take_turn"}
+_ENTRANCES |= {f"body.{name}" for name in ("feed", "exhausted", "closed", "dropped", "ending_by", "_decompress")}
+_ENTRANCES |= {"body._ignore"}
 
 # These take the frame with the token counts out again. If they fail it gets through, whole, and nothing is lost.
-_EDITORS = {"usage", "compression", "fields.parse", "fields.mapping", "fields.mappings", "exchange.responded", *_SHELLS}
+_EDITORS = {"usage", "compression", "fields.parse", "fields.mapping", "fields.mappings", *_SHELLS}
+_EDITORS |= {"attempt.responded", "attempt._is_compressed", "body.__init__"}
 
 
 class Fault(Exception):

@@ -15,13 +15,15 @@ from typing import Any
 
 from .. import _runtime
 from .._clock import now
-from .._clock.departure import ONE_FLIGHT, left_between
-from .._clock.watch import Watch
+from .._clock.departure import left_between
+from .._clock.link import Link
+from .._clock.messages import MessageClock
 from .._core import names
 from .._core.bounds import TOLERANCE, Bounds, exactly
 from .._core.call import Call
 from .._core.figures import Attributes
 from .._core.reply import Request
+from .._core.transit import ONE_FLIGHT
 from .._guard import guarded, warn_once
 from .._open_call import OpenCall
 from .._wire import providers
@@ -49,8 +51,7 @@ class Conversation:
         self._unread: deque[Bounds] = deque()
         self._caught_up = self._last_arrived = self._last_send = now()
         self._last_request = -math.inf
-        self._watch: Watch[None] | None = None
-        self._watched_from = 0  # The offset at which the watch began.
+        self._watch: MessageClock | None = None
         self._is_lost = self._is_over = False
 
     def attach(self, socket: Any, tls: Any, *, asynchronous: bool, tail: bytes | None = None) -> None:
@@ -67,7 +68,7 @@ class Conversation:
         at = now()
         if self._is_measured():
             with self._lock:
-                self._unread += self._date(self._ends.feed(data), len(data), at)
+                self._unread += self._date(self._ends.feed(data), at)
                 if self._ends.closed:
                     self.lost()
 
@@ -133,30 +134,23 @@ class Conversation:
             self._stop_watch()
         return not self._is_over
 
-    def _date(self, ends: list[int], size: int, at: float) -> list[Bounds]:
+    def _date(self, ends: list[int], at: float) -> list[Bounds]:
         if not (watch := self._watch):
             return [Bounds(self._last_arrived, at)] * len(ends)
         # A library stops reading when messages pile up. It is sure to have been waiting only if none had.
-        watch.began = at if self._unread else max(watch.ledger.last_read, self._caught_up)
-        watch.drained(self._ends.fed - self._watched_from)
-        read = watch.read(at, size)
-        for end in ends:
-            watch.ledger.post(None, end - self._watched_from, end - self._watched_from, read)
-        arrivals = [arrival for _, arrival in watch.ledger.settle(everything=True)]
+        arrivals = watch.drained(self._ends.fed, ends, at if self._unread else self._caught_up, at)
         if arrivals:
             self._last_arrived = arrivals[-1].earliest
-        else:
-            watch.ledger.forget(0)
         return arrivals
 
     def _keep_watch(self) -> None:
         if self._watch or self._is_over or not (self._calls or self._dialogue.is_spoken):
             return
-        watch = self._watch = Watch(self._runtime.clock, asynchronous=self._asynchronous)
-        watch.ledger.floor = self._last_arrived  # Later messages may be in the socket already.
-        watch.attach(self._socket, self._tls, pulls=False)
-        watch.sent()
-        self._watched_from = self._ends.fed
+        link, offset = Link(self._socket, self._tls), self._ends.fed
+        floor = self._last_arrived  # Later messages may be in the socket already.
+        self._watch = MessageClock(
+            self._runtime.clock, link, asynchronous=self._asynchronous, offset=offset, floor=floor
+        )
 
     def _stop_watch(self) -> None:
         if watch := self._watch:
@@ -229,7 +223,7 @@ class Conversation:
         """The last time at which the server is known to have sent no more than the app has taken."""
         if self._unread:
             return self._unread[0].earliest
-        return max(self._watch.last_waited(0), self._last_arrived) if self._watch else self._last_arrived
+        return max(self._watch.last_silent(self._caught_up), self._last_arrived) if self._watch else self._last_arrived
 
 
 def record_failure(

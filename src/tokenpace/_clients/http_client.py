@@ -10,54 +10,52 @@ from urllib.parse import urlsplit
 
 from .._guard import guarded
 from .._wire.routes import Route
-from . import http_client_body
-from .exchange import Exchange
+from .body import Ending, ending_by
+from .http_client_body import AppReader, Tap, measure
 from .patch import Args, Keywords, Patch, argument, is_patched
-from .scope import Scope, sending
-from .target import Target, find_route, identify
+from .scope import Outbound, Scope, outbound
+from .target import CallTarget, find_route, identify
 
 _METHODS = (b"POST ", b"GET ")
-_AWAITED = "_tokenpace_awaited"  # On a connection, between its request and its response.
+_TAP = "_tokenpace_tap"  # On a connection, between its request and its response.
 
 
 def request(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
     route = find_route(argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url"))
     if route and not _is_transport(connection, argument(args, kwargs, 1, "url")):
         with Scope() as scope:
-            for exchange in scope.attempts(_identify(route, connection, args, kwargs)):
-                exchange.connection = connection
-                exchange.dispatched(new_connection=connection.sock is None)
-                with exchange:
+            for attempt in scope.attempts(_identify(route, connection, args, kwargs)):
+                with Outbound(scope, attempt) as found:
+                    carry(found, connection)
                     result = wrapped(*args, **kwargs)
-                _await_response(exchange, connection)
+                    _await_response(found, connection)
                 return result
     return wrapped(*args, **kwargs)
 
 
 def send(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
     """The request's first bytes go out as soon as there is a connection, which this method may have to make."""
-    exchange, data = sending(), argument(args, kwargs, 0, "data")
-    if not (exchange and exchange.connection is connection and isinstance(data, bytes) and data.startswith(_METHODS)):
+    tap, data = _tap_on(connection), argument(args, kwargs, 0, "data")
+    if not (tap and isinstance(data, bytes) and data.startswith(_METHODS)):
         return wrapped(*args, **kwargs)
-    if was_connected := connection.sock is not None:
-        exchange.connected()
+    if connection.sock is not None:
+        tap.connected()
     result = wrapped(*args, **kwargs)
-    if not was_connected:
-        exchange.connected()
+    tap.connected()
     return result
 
 
 def get_response(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
     # urllib3 1.x first tries an argument from Python 2, and calls again when that is refused.
-    if "buffering" in kwargs or not (exchange := _exchange_awaiting(connection)):
+    if "buffering" in kwargs or not (tap := _tap_awaiting(connection)):
         return wrapped(*args, **kwargs)
     response_class = connection.response_class
-    connection.response_class = _ResponseFactory(response_class, exchange)
+    connection.response_class = _ResponseFactory(response_class, tap)
     try:
         return wrapped(*args, **kwargs)
     except BaseException as error:
-        if not exchange.is_sending:  # Else urllib3 will raise an error of its own, which is the one to record.
-            exchange.closed(error)
+        if not _tap_on(connection):  # Else urllib3 will raise an error of its own, which is the one to record.
+            tap.attempt.ended(ending_by(error))
         raise
     finally:
         connection.response_class = response_class
@@ -65,9 +63,17 @@ def get_response(wrapped: Callable[..., Any], connection: Any, args: Args, kwarg
 
 def read(wrapped: Callable[..., Any], response: Any, args: Args, kwargs: Keywords) -> Any:
     """One read of the app's may take many HTTP chunks."""
-    if isinstance(reader := response.fp, http_client_body.AppReader):
+    if isinstance(reader := response.fp, AppReader):
         return reader.read_for_app(wrapped, *args, **kwargs)
     return wrapped(*args, **kwargs)
+
+
+@guarded
+def carry(found: Outbound, connection: Any, *, reads_response: bool = True) -> None:
+    """This connection is to carry the request. Beneath httpx, it is that adapter which reads the response."""
+    found.connection = Tap(found.attempt, connection, reads_response=reads_response)
+    is_new = getattr(connection, "sock", None) is None
+    found.attempt.dispatched(connecting_to=getattr(connection, "host", "") if is_new else None)
 
 
 def is_tapped(connection_class: type) -> bool:
@@ -83,78 +89,61 @@ def _place(connection: Any, url: str) -> tuple[str, int]:
     return connection.host, connection.port
 
 
+def _tap_on(connection: Any) -> Tap | None:
+    tap = (found := outbound()) and found.connection
+    return tap if isinstance(tap, Tap) and tap.connection() is connection else None
+
+
 @guarded
 def _is_transport(connection: Any, url: str) -> bool:
-    exchange = sending()
-    return bool(exchange and (exchange.connection is connection or exchange.is_at(*_place(connection, url))))
+    found = outbound()
+    return bool(found and (_tap_on(connection) or found.is_for(*_place(connection, url))))
 
 
 @guarded
-def _identify(route: Route, connection: Any, args: Args, kwargs: Keywords) -> Target | None:
+def _identify(route: Route, connection: Any, args: Args, kwargs: Keywords) -> CallTarget | None:
     url, body, headers = (argument(args, kwargs, *each) for each in enumerate(("url", "body", "headers"), 1))
     return identify(route, *_place(connection, url), url, body, headers or {}, editable=False)
 
 
 @guarded
-def _await_response(exchange: Exchange, connection: Any) -> None:
-    _sent(exchange, connection)
-    if earlier := vars(connection).get(_AWAITED):
+def _await_response(found: Outbound, connection: Any) -> None:
+    found.connection.sent()
+    if earlier := vars(connection).get(_TAP):
         earlier[1]()
-    setattr(connection, _AWAITED, (exchange, weakref.finalize(connection, exchange.dropped)))
+    dropped = weakref.finalize(connection, found.attempt.ended, Ending(forgotten=True))
+    setattr(connection, _TAP, (found.connection, dropped))
 
 
 @guarded
-def _exchange_awaiting(connection: Any) -> Exchange | None:
-    awaited: tuple[Exchange, weakref.finalize[[], Any]] | None = vars(connection).pop(_AWAITED, None)
+def _tap_awaiting(connection: Any) -> Tap | None:
+    awaited: tuple[Tap, weakref.finalize[[Ending], Any]] | None = vars(connection).pop(_TAP, None)
     if awaited:
         awaited[1].detach()
         return awaited[0]
-    exchange = sending()
-    if not (exchange and exchange.connection is connection and isinstance(exchange.sender, tuple)):
+    if not (tap := _tap_on(connection)):
         return None
-    _sent(exchange, connection)
-    return exchange
-
-
-@guarded
-def _sent(exchange: Exchange, connection: Any) -> None:
-    socket, exchange.connection = connection.sock, None
-    # urllib3 runs TLS inside a proxy's TLS with an object of its own round the real socket.
-    exchange.watch.attach(getattr(socket, "socket", socket), socket if hasattr(socket, "cipher") else None, pulls=True)
-    exchange.sent()
+    tap.sent()
+    return tap if tap.reads_response else None
 
 
 class _ResponseFactory:
     """Gets at the response before its headers are read, and again before anyone may read its body."""
 
-    def __init__(self, original: Callable[..., Any], exchange: Exchange) -> None:
-        self._original, self._exchange = original, exchange
+    def __init__(self, original: Callable[..., Any], tap: Tap) -> None:
+        self._original, self._tap = original, tap
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         response = self._original(*args, **kwargs)
-        http_client_body.count_reads(response, self._exchange)
+        self._tap.count_reads(response)
 
         def begin() -> None:
             del response.begin
             response.begin()
-            _receive(response, self._exchange)
+            measure(response, self._tap.attempt)
 
         response.begin = begin
         return response
-
-
-@guarded
-def _receive(response: Any, exchange: Exchange) -> None:
-    headers = response.headers
-    if exchange.responded(response.status, headers, headers.get("content-encoding", "")):
-        http_client_body.measure(response, exchange)
-        if exchange.edits:
-            response.length = None
-            del headers["content-length"]
-        if exchange.inflates:
-            del headers["content-encoding"]
-    elif exchange.needs_explanation:
-        exchange.explain(http_client_body.peek(response))
 
 
 PATCHES = {

@@ -7,40 +7,68 @@ body is tapped beneath them, at the file through which they read the socket:
 """
 
 import io
+import weakref
 from collections.abc import Callable
 from http.client import IncompleteRead
 from typing import Any
 
 from .._clock import now
+from .._clock.link import Link
+from .._clock.watch import Watch
 from .._guard import Ignoring, guarded, let_signals_through
-from .exchange import LONGEST_EXPLANATION, Exchange
+from .attempt import Attempt
+from .body import AnyBody
 
 _PIECE = 65_536  # More than any TLS record, so that one read is one record.
 
 
+class Tap:
+    """One attempt's use of a connection."""
+
+    def __init__(self, attempt: Attempt, connection: Any, *, reads_response: bool) -> None:
+        self.attempt, self.connection, self.reads_response = attempt, weakref.ref(connection), reads_response
+        self._watch: Watch | None = None
+        self._is_connected = self._is_tls = False
+        self._unread: Callable[[], int] = lambda: 0
+
+    @guarded
+    def connected(self) -> None:
+        if not self._is_connected:
+            socket = getattr(self.connection(), "sock", None)
+            self._is_connected, self._is_tls = True, hasattr(socket, "cipher")
+            # urllib3 runs TLS inside a proxy's TLS with an object of its own round the real socket.
+            link = Link(getattr(socket, "socket", socket), socket if self._is_tls else None, lambda: self._unread())
+            self._watch = self.attempt.connected(link if self.reads_response else Link())
+
+    @guarded
+    def sent(self) -> None:
+        self.connected()
+        self.attempt.sent()
+
+    @guarded
+    def count_reads(self, response: Any) -> None:
+        if self._watch and type(response.fp) is io.BufferedReader:
+            counted = _CountedSocket(response.fp.raw, self._watch)
+            reader = (_RecordReader if self._is_tls else io.BufferedReader)(counted, _PIECE)
+            response.fp.detach()
+            response.fp = reader
+            self._unread = lambda: 0 if reader.closed else counted.tell() - reader.tell()
+        elif self._watch:
+            self.attempt.connected(Link())  # Its reads cannot be counted after all.
+
+
 @guarded
-def count_reads(response: Any, exchange: Exchange) -> None:
-    if type(response.fp) is io.BufferedReader:
-        counted = _CountedSocket(response.fp.raw, exchange.watch.pulled)
-        reader = (_RecordReader if exchange.watch.record_overhead else io.BufferedReader)(counted, _PIECE)
-        response.fp.detach()
-        response.fp = reader
-        if exchange.watch.is_counted:
-            exchange.buffered = lambda: 0 if reader.closed else counted.tell() - reader.tell()
-
-
-def measure(response: Any, exchange: Exchange) -> None:
-    exchange.delivers_at_once = False
-    response.fp = AppReader(_WireBody(response, exchange), exchange)
-
-
-def peek(response: Any) -> bytes:
-    """The start of a response's body, which the app can still read whole."""
-    seen = _ErrorBody()
-    body = _WireBody(response, seen)
-    response.fp = io.BufferedReader(body)
-    body.read_ahead(lambda: len(seen.start) < LONGEST_EXPLANATION)
-    return seen.start
+def measure(response: Any, attempt: Attempt) -> None:
+    headers = response.headers
+    if body := attempt.responded(response.status, headers, headers.get("content-encoding", "")):
+        wire = _WireBody(response, body)
+        response.fp = AppReader(wire, body)
+        if body.edits:
+            response.length = None
+        for name in body.untrue_headers:
+            del headers[name]
+        wire.read_ahead(attempt.wants_preview)
+        attempt.is_refused()  # Now, as urllib3 may try again by itself.
 
 
 class _Layer(io.RawIOBase):
@@ -63,8 +91,8 @@ class _Layer(io.RawIOBase):
 
 
 class _CountedSocket(_Layer):
-    def __init__(self, source: Any, pulled: Callable[[int], None]) -> None:
-        self._source, self._pulled, self._count = source, pulled, 0
+    def __init__(self, source: Any, watch: Watch) -> None:
+        self._source, self._pulled, self._count = source, watch.counting(len), 0
 
     def tell(self) -> int:
         return self._count
@@ -75,7 +103,7 @@ class _CountedSocket(_Layer):
             raise BlockingIOError
         if size:
             self._count += size
-            self._pulled(size)
+            self._pulled(buffer[:size])
         return size
 
 
@@ -88,34 +116,18 @@ class _RecordReader(io.BufferedReader):
         return super().read1(size)
 
 
-class _ErrorBody:
-    """Takes an exchange's place for a body that is only looked at."""
-
-    edits = wants_rest = False
-    start = b""
-
-    def read(self, chunk: bytes) -> bytes:
-        self.start += chunk if len(self.start) < LONGEST_EXPLANATION else b""
-        return chunk
-
-    def closed(self, error: object = None) -> bytes:
-        return b""
-
-    exhausted = dropped = closed
-
-
 class _WireBody(_Layer):
     """Passes the wire's bytes on as they come. What is malformed is left for the client to complain of."""
 
-    def __init__(self, response: Any, exchange: Exchange | _ErrorBody) -> None:
-        self._source, self._exchange, self._chunked = response.fp, exchange, response.chunked
+    def __init__(self, response: Any, body: AnyBody) -> None:
+        self._source, self._body, self._chunked = response.fp, body, response.chunked
         self._left = response.length  # Of the body or the HTTP chunk. None between chunks, or with no length given.
         self._ready, self._passed = memoryview(b""), 0
         self._error: Exception | None = None
         self._over = False
 
     def __del__(self) -> None:
-        self._exchange.dropped()
+        self._body.dropped()
 
     def tell(self) -> int:
         return self._passed
@@ -125,9 +137,9 @@ class _WireBody(_Layer):
 
     def close(self) -> None:
         try:
-            if self._exchange.wants_rest:
+            if self._body.wants_rest:
                 self._take_rest()
-            self._exchange.closed()
+            self._body.closed()
         finally:
             super().close()
 
@@ -138,8 +150,8 @@ class _WireBody(_Layer):
             while not (self._ready or self._over):
                 self._ready = memoryview(self._next())
         except BaseException as error:
-            if not (isinstance(error, Exception) and (held := self._exchange.closed(error))):
-                self._exchange.closed()
+            if not (isinstance(error, Exception) and (held := self._body.closed(error))):
+                self._body.closed()
                 raise
             self._ready, self._error = memoryview(_framed(held) if self._chunked else held), error
         if not self._ready and self._chunked:
@@ -155,6 +167,7 @@ class _WireBody(_Layer):
         pieces = [bytes(self._ready)]
         try:
             while not self._over and wanted():
+                self._body.began = now()
                 pieces.append(self._next())
         except Exception as error:
             let_signals_through(error)
@@ -166,7 +179,7 @@ class _WireBody(_Layer):
             timeout = self._sock.gettimeout()
             self._sock.settimeout(0)
             try:
-                self.read_ahead(lambda: self._exchange.wants_rest)
+                self.read_ahead(lambda: self._body.wants_rest)
             finally:
                 self._sock.settimeout(timeout)
 
@@ -178,17 +191,17 @@ class _WireBody(_Layer):
         data: bytes = self._source.read1(_PIECE if self._left is None else min(self._left, _PIECE))
         if self._left:
             self._left -= len(data)
-        return data, self._exchange.read(data) if data else b""
+        return data, self._body.feed(data) if data else b""
 
     def _next_plain(self) -> bytes:
         data, passed = self._take()
-        if not data and self._left and self._exchange.edits:  # urllib3 no longer knows the length to hold it to.
+        if not data and self._left and self._body.edits:  # urllib3 no longer knows the length to hold it to.
             raise IncompleteRead(b"", self._left)
         self._over = not data or self._left == 0
-        return passed + self._exchange.exhausted() if self._over else passed
+        return passed + self._body.exhausted() if self._over else passed
 
     def _next_chunked(self) -> bytes:
-        edits = self._exchange.edits  # If so the chunks are made anew, and if not the wire's own go through.
+        edits = self._body.edits  # If so the chunks are made anew, and if not the wire's own go through.
         if self._left == 0:
             self._left, line_end = None, self._source.read(2)
             return b"" if edits else bytes(line_end)
@@ -205,7 +218,7 @@ class _WireBody(_Layer):
 
     def _end(self, *, broken: bool) -> bytes:
         self._over = True
-        return _framed(self._exchange.closed(IncompleteRead(b"")) if broken else self._exchange.exhausted())
+        return _framed(self._body.closed(IncompleteRead(b"")) if broken else self._body.exhausted())
 
 
 def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -218,19 +231,19 @@ def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
 class AppReader(io.BufferedReader):
     """A read of so many bytes may span many frames, and the app has none of them until it returns."""
 
-    def __init__(self, body: _WireBody, exchange: Exchange) -> None:
-        super().__init__(body)
-        self._body, self._exchange, self._is_reading = body, exchange, False
+    def __init__(self, wire: _WireBody, body: AnyBody) -> None:
+        super().__init__(wire)
+        self._wire, self._body, self._is_reading = wire, body, False
 
     def read_for_app(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         is_nested, self._is_reading = self._is_reading, True
-        self._exchange.watch.began = now()
+        self._body.began = now()
         try:
             result = read(*args, **kwargs)
         finally:
             self._is_reading = is_nested
-        if self._exchange.awaits_delivery and not is_nested:
-            self._exchange.delivered(now(), 0 if self.closed else self._body.produced() - self.tell())
+        if self._body.awaits_delivery and not is_nested:
+            self._body.delivered(0 if self.closed else self._wire.produced() - self.tell())
         return result
 
     read = _timed(io.BufferedReader.read)

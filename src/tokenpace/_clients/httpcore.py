@@ -1,128 +1,156 @@
-"""The adapter for httpcore, beneath httpx. It starts no call, and only shows the exchange its connection."""
+"""The adapter for httpcore, beneath httpx. It starts no call, and only shows the attempt its connection.
+
+httpcore's `trace` extension tells when a request connects and is sent. It does not tell on which connection, so each
+connection's public method is wrapped. That is also where the trace goes in, as the app never sees httpcore's request.
+"""
 
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._clock.link import Link
 from .._guard import Ignoring, guarded
-from .exchange import Exchange
+from .attempt import Attempt
+from .body import Body
 from .patch import Args, Keywords, Patch, argument
-from .scope import sending, sending_to
+from .scope import outbound, outbound_to
 
 _READ = 65_536
 _HANDING_OVER = 0.02  # For an event loop to hand over data that has arrived.
 
 
-def _before(note: Callable[[Exchange, Any], None]) -> Callable[..., Any]:
-    """A wrapper for a sync or async method of a connection that takes the request."""
-
-    def wrapper(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
-        if sending():
-            _note(note, connection, argument(args, kwargs, 0, "request"))
-        return wrapped(*args, **kwargs)
-
-    return wrapper
+def handle_request(wrapped: Callable[..., Any], connection: Any, args: Args, kwargs: Keywords) -> Any:
+    if outbound():
+        _follow(connection, argument(args, kwargs, 0, "request"))
+    return wrapped(*args, **kwargs)
 
 
 @guarded
-def _note(note: Callable[[Exchange, Any], None], connection: Any, request: Any) -> None:
-    if note is _connecting and request.method == b"CONNECT":  # To a proxy.
-        exchange = sending()
-    else:
-        exchange = sending_to(request.method.decode("latin-1"), request.url.target.decode("latin-1"))
-    if exchange:
-        note(exchange, connection)
+def _follow(connection: Any, request: Any) -> None:
+    trace = request.extensions.get("trace")
+    if not isinstance(trace, _Trace):
+        to_proxy = request.method == b"CONNECT"
+        found = outbound() if to_proxy else outbound_to(request.method.decode(), request.url.target.decode("latin-1"))
+        if not found:
+            return
+        trace = (_AsyncTrace if hasattr(connection, "aclose") else _Trace)(found.attempt, trace)
+        request.extensions = {**request.extensions, "trace": trace}
+    trace.connection = connection
 
 
-def _connecting(exchange: Exchange, connection: Any) -> None:
-    if connection._connection is None:
-        exchange.dispatched(new_connection=True)
+class _Trace:
+    def __init__(self, attempt: Attempt, apps_own: Any) -> None:
+        self.connection: Any = None
+        """The innermost that has been handed the request."""
+        self._attempt, self._apps_own = attempt, apps_own
+
+    def __call__(self, event: str, details: Any) -> Any:
+        if step := _STEPS.get(event.partition(".")[2]):
+            step(self._attempt, self.connection, details)
+        return self._apps_own(event, details) if self._apps_own else None
 
 
-def _sending(exchange: Exchange, connection: Any) -> None:
-    exchange.dispatched(new_connection=False)
-    exchange.connected()
+class _AsyncTrace(_Trace):
+    async def __call__(self, event: str, details: Any) -> None:
+        if step := _STEPS.get(event.partition(".")[2]):
+            step(self._attempt, self.connection, details)
+        if self._apps_own:
+            await self._apps_own(event, details)
 
 
-def _sending_http1(exchange: Exchange, connection: Any) -> None:
-    _sending(exchange, connection)
-    stream, parser, watch = connection._network_stream, connection._h11_state, exchange.watch
+@guarded
+def _connecting(attempt: Attempt, connection: Any, details: Any) -> None:
+    attempt.dispatched(connecting_to=details.get("host", ""))
+
+
+@guarded
+def _opened(attempt: Attempt, connection: Any, details: Any) -> None:
+    """uvloop connects without Python's sockets, so this may be the first sight of one."""
+    if attempt.departure:
+        with Ignoring(Exception):  # anyio raises for a connection that has closed; other back ends may too.
+            attempt.departure.found(details["return_value"].get_extra_info("socket"))
+
+
+@guarded
+def _sending(attempt: Attempt, connection: Any, details: Any) -> None:
+    if details["request"].method != b"CONNECT":
+        attempt.dispatched()
+        if hasattr(connection, "_h2_state"):
+            _link_http2(attempt, connection, details["stream_id"])
+        elif hasattr(connection, "_h11_state"):  # Else this version's connection could not be wrapped.
+            _link_http1(attempt, connection)
+
+
+@guarded
+def _sent(attempt: Attempt, connection: Any, details: Any) -> None:
+    if details["request"].method != b"CONNECT":
+        attempt.sent()
+
+
+_STEPS = {
+    "connect_tcp.started": _connecting,
+    "connect_unix_socket.started": _connecting,
+    "connect_tcp.complete": _opened,
+    "send_request_headers.started": _sending,
+    "receive_response_headers.started": _sent,
+}
+
+
+def _link_http1(attempt: Attempt, connection: Any) -> None:
+    stream, parser, socket, tls, hook = connection._network_stream, connection._h11_state, None, None, None
     vars(parser).pop("receive_data", None)
-    with Ignoring(Exception):  # anyio raises for a connection that has closed; other back ends may too.
+    with Ignoring(Exception):
         socket, tls = stream.get_extra_info("socket"), stream.get_extra_info("ssl_object")
-        watch.attach(socket, tls, pulls=True)
-    receive = parser.receive_data
-
-    def receive_data(data: bytes) -> None:
-        if data:
-            watch.pulled(len(data))
-        receive(data)
 
     def unhook() -> None:
-        if parser.receive_data is receive_data:  # Else the connection has moved on to another call.
+        if parser.receive_data is hook:  # Else the connection has moved on to another call.
             del parser.receive_data
 
-    if watch.is_counted:
-        parser.receive_data, exchange.buffered = receive_data, parser._receive_buffer.__len__
-        watch.on_release = unhook
-    rest = _rest_async if hasattr(stream, "aclose") else _rest
-    exchange.take_rest = functools.partial(rest, exchange, parser, stream)
+    rest = functools.partial(_rest_async if hasattr(stream, "aclose") else _rest, parser, stream)
+    if watch := attempt.connected(Link(socket, tls, parser._receive_buffer.__len__, rest, release=unhook)):
+        parser.receive_data = hook = watch.counting(parser.receive_data)
 
 
-def _sending_http2(exchange: Exchange, connection: Any) -> None:
+def _link_http2(attempt: Attempt, connection: Any, own: int) -> None:
     """The kernel's count says nothing about one stream among several, so HTTP/2 gets the heartbeat."""
-    _sending(exchange, connection)
-    state = connection._h2_state
-    # A client's streams have odd numbers, and this one is to get the next.
-    own, crowded = (state.highest_outbound_stream_id or -1) + 2, bool(connection._events)
-    exchange.is_shared = lambda: crowded or state.highest_outbound_stream_id != own
+    state, crowded = connection._h2_state, len(connection._events) > 1
+    attempt.connected(Link(is_shared=lambda: crowded or state.highest_outbound_stream_id != own))
 
 
-def _sent(exchange: Exchange, connection: Any) -> None:
-    exchange.sent()
-
-
-def _rest(exchange: Exchange, parser: Any, stream: Any) -> None:
+def _rest(parser: Any, stream: Any, body: Body) -> None:
     with Ignoring(Exception):  # The app has left, and is not to hear of what happens after.
-        while _needs_data(exchange, parser):
+        while _needs_data(parser, body):
             parser.receive_data(stream.read(_READ, timeout=0))
 
 
-async def _rest_async(exchange: Exchange, parser: Any, stream: Any) -> None:
+async def _rest_async(parser: Any, stream: Any, body: Body) -> None:
     with Ignoring(Exception):
-        while _needs_data(exchange, parser) and exchange.watch.has_unread():
+        while _needs_data(parser, body) and body.has_unread():
             parser.receive_data(await stream.read(_READ, timeout=_HANDING_OVER))
 
 
-def _needs_data(exchange: Exchange, parser: Any) -> bool:
+def _needs_data(parser: Any, body: Body) -> bool:
     """Reads what the parser holds, and says whether the counts may lie beyond that."""
     h11 = sys.modules["h11"]
-    while exchange.wants_rest:
+    while body.wants_rest:
         if not isinstance(event := parser.next_event(), h11.Data):
             return event is h11.NEED_DATA
-        exchange.read(bytes(event.data))
+        body.feed(bytes(event.data))
     return False
 
 
 def _patches(package: str) -> dict[str, tuple[Patch, ...]]:
     found: dict[str, tuple[Patch, ...]] = {}
-    for folder, prefix, handle in (("_sync", "", "handle_request"), ("_async", "Async", "handle_async_request")):
-        http1, http2 = f"{prefix}HTTP11Connection", f"{prefix}HTTP2Connection"
-        for module, patches in {
-            "connection": [Patch(f"{prefix}HTTPConnection", handle, _before(_connecting), ("_connection",))],
-            "socks_proxy": [Patch(f"{prefix}Socks5Connection", handle, _before(_connecting), ("_connection",))],
-            "http11": [
-                Patch(http1, "_send_request_headers", _before(_sending_http1), ("_network_stream", "_h11_state")),
-                Patch(http1, "_receive_response_headers", _before(_sent)),
-            ],
-            "http2": [
-                Patch(http2, handle, _before(_sending_http2), ("_h2_state", "_events")),
-                Patch(http2, "_receive_response", _before(_sent)),
-            ],
-        }.items():
-            found[f"{package}.{folder}.{module}"] = tuple(patches)
+    for folder, prefix, method in (("_sync", "", "handle_request"), ("_async", "Async", "handle_async_request")):
+        for module, owner, needs in (
+            ("connection", "HTTPConnection", ()),
+            ("socks_proxy", "Socks5Connection", ()),
+            ("http11", "HTTP11Connection", ("_network_stream", "_h11_state")),
+            ("http2", "HTTP2Connection", ("_h2_state", "_events")),
+        ):
+            found[f"{package}.{folder}.{module}"] = (Patch(prefix + owner, method, handle_request, needs),)
     return found
 
 
-PATCHES = _patches("httpcore") | _patches("httpcore2")
+PATCHES = _patches("httpcore") | _patches("httpcore2") | _patches("httpcorexyz")

@@ -1,4 +1,4 @@
-"""The adapter for httpx and httpx2, sync and async. It sits above the transport, so it sees every kind."""
+"""The adapter for httpx and its forks, sync and async. It sits above the transport, so it sees every kind."""
 
 import contextlib
 import functools
@@ -11,10 +11,10 @@ from .._guard import guarded
 from .._wire.operations import unencoded_form_fields
 from .._wire.routes import Route
 from . import httpx_body
-from .exchange import Exchange
+from .attempt import Attempt
 from .patch import Args, Keywords, Patch, argument
-from .scope import Scope, standing
-from .target import Target, find_route, identify
+from .scope import Outbound, Scope, standing
+from .target import CallTarget, find_route, identify
 
 
 def send(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywords) -> Any:
@@ -32,13 +32,13 @@ def send_one(wrapped: Callable[..., Any], client: Any, args: Args, kwargs: Keywo
     request = argument(args, kwargs, 0, "request")
     if route := _route(request):
         with Scope() as scope:
-            for exchange in scope.attempts(_identify(scope, route, client, request)):
-                with exchange, _Outgoing(exchange, request) as outgoing:
+            for attempt in scope.attempts(_identify(scope, route, client, request)):
+                with Outbound(scope, attempt) as outbound, _Outgoing(outbound, request) as outgoing:
                     response = wrapped(outgoing)
-                _receive(exchange, request, response, asynchronous=False)
-                if exchange.needs_explanation:
-                    exchange.explain(httpx_body.peek(response, _library(request.__class__)))
-                if not exchange.original:
+                stream = _receive(attempt, request, response, asynchronous=False)
+                while stream and attempt.wants_preview():
+                    stream.read_ahead()
+                if not attempt.is_refused():
                     return response
                 response.close()
     return wrapped(*args, **kwargs)
@@ -48,13 +48,13 @@ async def send_one_async(wrapped: Callable[..., Awaitable[Any]], client: Any, ar
     request = argument(args, kwargs, 0, "request")
     if route := _route(request):
         with Scope() as scope:
-            for exchange in scope.attempts(_identify(scope, route, client, request), asynchronous=True):
-                with exchange, _Outgoing(exchange, request) as outgoing:
+            for attempt in scope.attempts(_identify(scope, route, client, request), asynchronous=True):
+                with Outbound(scope, attempt) as outbound, _Outgoing(outbound, request) as outgoing:
                     response = await wrapped(outgoing)
-                _receive(exchange, request, response, asynchronous=True)
-                if exchange.needs_explanation:
-                    exchange.explain(await httpx_body.peek_async(response, _library(request.__class__)))
-                if not exchange.original:
+                stream = _receive(attempt, request, response, asynchronous=True)
+                while stream and attempt.wants_preview():
+                    await stream.read_ahead()
+                if not attempt.is_refused():
                     return response
                 await response.aclose()
     return await wrapped(*args, **kwargs)
@@ -74,7 +74,7 @@ def _place(url: Any) -> tuple[str, int]:
 
 
 @guarded
-def _identify(scope: Scope, route: Route, client: Any, request: Any) -> Target | None:
+def _identify(scope: Scope, route: Route, client: Any, request: Any) -> CallTarget | None:
     url, library = request.url, _library(request.__class__)
     body = b"".join(request.stream) if isinstance(request.stream, library.ByteStream) else None
     form = getattr(request.stream, "fields", ())
@@ -94,12 +94,11 @@ def _identify(scope: Scope, route: Route, client: Any, request: Any) -> Target |
 class _Outgoing:
     """Gives the app's own request, or a copy with the changed body. The app never gets to see that copy."""
 
-    def __init__(self, exchange: Exchange, original: Any) -> None:
-        self._exchange, self._original, self._url = exchange, original, original.url
-        self._request = original if exchange.target.changed_body is None else self._copy() or original
+    def __init__(self, outbound: Outbound, original: Any) -> None:
+        self._attempt, self._original, self._url = outbound.attempt, original, original.url
+        self._request = outbound.sender = (self._attempt.target.question and self._copy()) or original
 
     def __enter__(self) -> Any:
-        self._exchange.sender = self._request
         return self._request
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
@@ -107,7 +106,7 @@ class _Outgoing:
 
     @guarded
     def _copy(self) -> Any:
-        original, body = self._original, self._exchange.target.changed_body
+        original, body = self._original, self._attempt.target.changed_body
         request = object.__new__(type(original))
         vars(request).update(vars(original))
         request._content, request.stream = body, _library(original.__class__).ByteStream(body)
@@ -123,31 +122,32 @@ class _Outgoing:
             error.request = original  # type: ignore[union-attr]
         if request.url is not self._url:  # A transport has picked the server.
             original.url = request.url
-            self._exchange.went_to(*_place(request.url))
+            self._attempt.went_to(*_place(request.url))
 
 
 @guarded
-def _receive(exchange: Exchange, request: Any, response: Any, *, asynchronous: bool) -> None:
+def _receive(attempt: Attempt, request: Any, response: Any, *, asynchronous: bool) -> Any:
+    """Returns the response's new stream, if it has been given one."""
     headers, library = response.headers, _library(request.__class__)
     response.request = request
     # Mock transports hand over a body that is already read and decoded.
     loaded = getattr(response, "_content", None)
-    if not exchange.responded(response.status_code, headers, "" if loaded else headers.get("content-encoding", "")):
-        return
-    if exchange.edits:
-        headers.pop("content-length", None)
+    body = attempt.responded(response.status_code, headers, "" if loaded else headers.get("content-encoding", ""))
+    if not body:
+        return None
     if loaded is None:
-        response.stream = httpx_body.measured(response.stream, exchange, library, asynchronous)
-        if exchange.inflates:
-            del headers["content-encoding"]
-    elif (content := exchange.read(loaded) + exchange.exhausted()) != loaded:
+        response.stream = httpx_body.measured(response.stream, body, library, asynchronous=asynchronous)
+    elif (content := body.feed(loaded) + body.exhausted()) != loaded:
         response._content, response.stream = content, library.ByteStream(content)
+    for name in body.untrue_headers:
+        headers.pop(name, None)
+    return response.stream if loaded is None else None
 
 
 @functools.cache
 def _library(request_class: type) -> Any:
     packages = (base.__module__.partition(".")[0] for base in request_class.__mro__)
-    return sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
+    return sys.modules[next(name for name in packages if name in PATCHES)]
 
 
 _PATCHES = (
@@ -156,4 +156,4 @@ _PATCHES = (
     Patch("AsyncClient", "send", send_async),
     Patch("AsyncClient", "_send_single_request", send_one_async, needs=("_transport_for_url",)),
 )
-PATCHES = {"httpx": _PATCHES, "httpx2": _PATCHES}
+PATCHES = {"httpx": _PATCHES, "httpx2": _PATCHES, "httpxyz": _PATCHES}

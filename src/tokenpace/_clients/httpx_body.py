@@ -1,45 +1,19 @@
-"""Stands in for the body of an httpx response: to report its reads, or to give back what was read ahead of the app."""
+"""Stands in for the body of an httpx response, to report its reads and to give back what was read ahead of the app."""
 
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 from .._clock import now
 from .._guard import let_signals_through
-from .exchange import LONGEST_EXPLANATION, Exchange
+from .body import AnyBody
 
 
-def measured(stream: Any, exchange: Exchange, library: Any, asynchronous: bool) -> Any:
+def measured(stream: Any, body: AnyBody, library: Any, *, asynchronous: bool) -> Any:
     if asynchronous:
-        return _derived(_AsyncBody, library.AsyncByteStream)(stream, exchange)
-    return _derived(_SyncBody, library.SyncByteStream)(stream, exchange)
-
-
-def peek(response: Any, library: Any) -> bytes:
-    """The start of a response's body, which the app can still read whole."""
-    if hasattr(response, "_content"):
-        return bytes(response.content)
-    response.stream = replay = _derived(_Replay, library.SyncByteStream)(response.stream, iter(response.stream))
-    try:
-        while len(replay.start) < LONGEST_EXPLANATION and (chunk := next(replay.rest, None)) is not None:
-            replay.start += chunk
-    except Exception as error:
-        let_signals_through(error)
-        replay.error = error
-    return bytes(replay.start)
-
-
-async def peek_async(response: Any, library: Any) -> bytes:
-    if hasattr(response, "_content"):
-        return bytes(response.content)
-    response.stream = replay = _derived(_Replay, library.AsyncByteStream)(response.stream, aiter(response.stream))
-    try:
-        while len(replay.start) < LONGEST_EXPLANATION and (chunk := await anext(replay.rest, None)) is not None:
-            replay.start += chunk
-    except Exception as error:
-        let_signals_through(error)
-        replay.error = error
-    return bytes(replay.start)
+        return _derived(_AsyncStream, library.AsyncByteStream)(stream, body)
+    return _derived(_SyncStream, library.SyncByteStream)(stream, body)
 
 
 @functools.cache
@@ -48,66 +22,80 @@ def _derived(ours: type, theirs: type) -> Any:
     return type("MeasuredStream", (ours, theirs), {})
 
 
-class _StandIn:
-    _stream: Any
+class _Stream:
+    def __init__(self, stream: Any, body: AnyBody) -> None:
+        self._stream, self._body = stream, body
+        self._reads: Any = None  # Set if some were made ahead of the app.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stream"), name)  # Such as httpx2's `elapsed`.
 
-
-class _Replay(_StandIn):
-    def __init__(self, stream: Any, rest: Any) -> None:
-        self._stream, self.start, self.rest = stream, b"", rest
-        self.error: Exception | None = None
-
-    def __iter__(self) -> Iterator[bytes]:
-        if self.start:
-            yield self.start
-        if self.error:
-            raise self.error
-        yield from self.rest
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        if self.start:
-            yield self.start
-        if self.error:
-            raise self.error
-        async for chunk in self.rest:
-            yield chunk
-
-    def close(self) -> None:
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-class _Body(_StandIn):
-    def __init__(self, stream: Any, exchange: Exchange) -> None:
-        self._stream, self._exchange = stream, exchange
-
     def __del__(self) -> None:
-        self._exchange.dropped()
+        self._body.dropped()
 
 
-class _SyncBody(_Body):
-    def __iter__(self) -> Iterator[bytes]:
-        # A name for the iterator keeps the connection open until `_leave` has run.
-        exchange, watch, chunks = self._exchange, self._exchange.watch, iter(self._stream)
+class _Reads:
+    """One pass over a body."""
+
+    def __init__(self, chunks: Any, body: AnyBody) -> None:
+        self.chunks, self.body = chunks, body
+        self.ahead: deque[bytes] = deque()
+        """Read, and not yet handed to the app."""
+        self.ending: Exception | None = None
+        """To be raised once the app has had all of those."""
+
+    def keep(self, passed: bytes) -> None:
+        if passed:
+            self.ahead.append(passed)
+
+    def end(self, error: Exception) -> None:
+        is_exhausted = isinstance(error, (StopIteration, StopAsyncIteration))
+        self.keep(self.body.exhausted() if is_exhausted else self.body.closed(error))
+        self.ending = error
+
+    def next_kept(self) -> bytes:
+        if self.ending and not self.ahead:
+            try:
+                raise self.ending
+            finally:
+                self.ending = None  # Its traceback leads back here.
+        if len(self.ahead) == 1:
+            self.body.delivered()
+        return self.ahead.popleft()
+
+
+class _SyncStream(_Stream):
+    def read_ahead(self) -> None:
+        self._reads = reads = self._reads or _Reads(iter(self._stream), self._body)
+        self._body.began = now()
         try:
-            watch.began = now()
-            for chunk in chunks:
-                if (passed := exchange.read(chunk)) or not chunk:
-                    yield passed
-                watch.began = now()
+            reads.keep(self._body.feed(next(reads.chunks)))
         except Exception as error:
-            if held := exchange.closed(error):
+            let_signals_through(error)
+            reads.end(error)
+
+    def __iter__(self) -> Iterator[bytes]:
+        # A name for the reads keeps the connection open until `_leave` has run.
+        body, reads, self._reads = self._body, self._reads or _Reads(iter(self._stream), self._body), None
+        try:
+            while reads.ahead or (reads.ending and not isinstance(reads.ending, StopIteration)):
+                yield reads.next_kept()
+            body.began = now()
+            for chunk in reads.chunks:
+                passed = body.feed(chunk)
+                if body.awaits_delivery:
+                    body.delivered()
+                if passed or not chunk:
+                    yield passed
+                body.began = now()
+        except Exception as error:
+            if held := body.closed(error):
                 yield held
             raise
         except BaseException:
             self._leave()
             raise
-        if held := exchange.exhausted():
+        if held := body.exhausted():
             yield held
 
     def close(self) -> None:
@@ -117,66 +105,76 @@ class _SyncBody(_Body):
             self._stream.close()
 
     def _leave(self) -> None:
-        if self._exchange.wants_rest and self._exchange.take_rest:
-            self._exchange.take_rest()
-        self._exchange.closed()
+        if self._body.wants_rest and self._body.link.take_rest:
+            self._body.link.take_rest(self._body)
+        self._body.closed()
 
 
-class _AsyncBody(_Body):
+class _AsyncStream(_Stream):
+    async def read_ahead(self) -> None:
+        self._reads = reads = self._reads or _Reads(self._stream.__aiter__(), self._body)
+        self._body.began = now()
+        try:
+            reads.keep(self._body.feed(await reads.chunks.__anext__()))
+        except Exception as error:
+            let_signals_through(error)
+            reads.end(error)
+
     def __aiter__(self) -> "_AsyncReads":
-        return _AsyncReads(self, self._stream.__aiter__(), self._exchange)
+        reads, self._reads = self._reads or _Reads(self._stream.__aiter__(), self._body), None
+        return _AsyncReads(self, reads)
 
     async def aclose(self) -> None:
         try:
             await self.leave()
         finally:
             await self._stream.aclose()
+            if self._reads:
+                await _AsyncReads(self, self._reads).aclose()
 
     async def leave(self) -> None:
         try:
-            if self._exchange.wants_rest and self._exchange.take_rest:
-                await self._exchange.take_rest()
+            if self._body.wants_rest and self._body.link.take_rest:
+                await self._body.link.take_rest(self._body)
         finally:
-            self._exchange.closed()
+            self._body.closed()
 
 
 class _AsyncReads(AsyncGenerator[bytes, None]):
     """Not a real generator: the event loop finalises those, and would find one more to close than without us."""
 
-    def __init__(self, body: _AsyncBody, chunks: Any, exchange: Exchange) -> None:
-        self._body, self._chunks, self._exchange = body, chunks, exchange
-        self._ending: Exception | None = None
+    def __init__(self, stream: _AsyncStream, reads: _Reads) -> None:
+        self._stream, self._reads = stream, reads
 
     async def __anext__(self) -> bytes:
-        exchange = self._exchange
-        if self._ending:
-            ending, self._ending = self._ending, None
-            raise ending
+        reads, body = self._reads, self._reads.body
+        if reads.ahead or reads.ending:
+            return reads.next_kept()
         try:
             while True:
-                exchange.watch.began = now()
-                chunk = await self._chunks.__anext__()
-                if (passed := exchange.read(chunk)) or not chunk:
+                body.began = now()
+                chunk = await reads.chunks.__anext__()
+                passed = body.feed(chunk)
+                if body.awaits_delivery:
+                    body.delivered()
+                if passed or not chunk:
                     return passed
         except Exception as error:
-            held = exchange.exhausted() if isinstance(error, StopAsyncIteration) else exchange.closed(error)
-            if not held:
-                raise
-            self._ending = error
-            return held
+            reads.end(error)
         except BaseException:
-            exchange.closed()
+            body.closed()
             raise
+        return reads.next_kept()
 
     async def asend(self, value: None) -> bytes:
         return await self.__anext__()
 
     async def athrow(self, *exception: Any) -> Any:
-        return await self._chunks.athrow(*exception)
+        return await self._reads.chunks.athrow(*exception)
 
     async def aclose(self) -> None:
         try:
-            await self._body.leave()
+            await self._stream.leave()
         finally:
-            if hasattr(self._chunks, "aclose"):
-                await self._chunks.aclose()
+            if hasattr(self._reads.chunks, "aclose"):
+                await self._reads.chunks.aclose()

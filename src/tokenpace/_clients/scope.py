@@ -3,16 +3,18 @@
 Every HTTP adapter, sync or async, sends a request like this:
 
     with Scope() as scope:
-        for exchange in scope.attempts(target):
-            with exchange:
-                response = send(exchange.target.changed_body or the_original)
-            exchange.responded(...)
-            if not exchange.original:
+        for attempt in scope.attempts(target):
+            with Outbound(scope, attempt, sender):
+                response = send(attempt.target.changed_body or the_original)
+            body = attempt.responded(...)
+            while attempt.wants_preview():
+                read_ahead(body)
+            if not attempt.is_refused():
                 return response
         return send(the_original)  # It is no LLM call, or tokenpace has failed.
 
 A scope is an SDK's retry loop, or else the HTTP client's own method. Scopes nest, and the outermost stands. A call ends
-once its scope has been left and its last exchange is over.
+once its scope has been left and its last attempt is over.
 """
 
 import contextvars
@@ -22,8 +24,9 @@ from typing import Any
 
 from .._clock import now
 from .._guard import guarded
-from .exchange import Exchange
-from .target import Target, find_route
+from .attempt import Attempt
+from .body import Ending, ending_by
+from .target import CallTarget, find_route, plain_host
 
 _LONG_BODY = 16_384
 _current: contextvars.ContextVar["Scope | None"] = contextvars.ContextVar("tokenpace.scope", default=None)
@@ -32,8 +35,9 @@ _current: contextvars.ContextVar["Scope | None"] = contextvars.ContextVar("token
 class Scope:
     def __init__(self) -> None:
         self.start = now()
-        self.exchange: Exchange | None = None
+        self.attempt: Attempt | None = None
         """The latest."""
+        self.outbound: Outbound | None = None
         self.encoded: tuple[object, object] | None = None
         """The body that an SDK last made, and its request before encoding."""
         self.is_open = True
@@ -47,18 +51,18 @@ class Scope:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if self._token:
-            exchange, self.is_open = self.exchange, False
-            self.exchange = self.encoded = None
+            attempt, self.is_open = self.attempt, False
+            self.attempt = self.encoded = None
             if _current.get() is self:  # Not so when the garbage collector closes a coroutine.
                 _current.reset(self._token)
-            if exchange:
-                exchange.is_last(error)
+            if attempt:
+                attempt.is_last(error)
 
-    def attempts(self, target: Target | None, *, asynchronous: bool = False) -> Iterator[Exchange]:
-        """The exchange for a request, and another for the original if a changed one was refused."""
-        while target and (exchange := self._begin(target, asynchronous)):
-            yield exchange
-            target = exchange.original
+    def attempts(self, target: CallTarget | None, *, asynchronous: bool = False) -> Iterator[Attempt]:
+        """The attempt for a request, and another for the app's own if a changed one was refused."""
+        while target and (attempt := self._begin(target, asynchronous)):
+            yield attempt
+            target = target.unchanged() if attempt.is_refused() else None
 
     def made_from(self, body: bytes) -> Mapping[str, Any] | None:
         """A long body before an SDK encoded it, which saves parsing it. The client's hooks may have replaced it."""
@@ -68,32 +72,63 @@ class Scope:
         return {**document, **(extra or {})} if isinstance(document, dict) else None
 
     @guarded
-    def _begin(self, target: Target, asynchronous: bool) -> Exchange | None:
-        previous, start = self.exchange, self.start
+    def _begin(self, target: CallTarget, asynchronous: bool) -> Attempt | None:
+        previous, start = self.attempt, self.start
         if previous and not previous.is_retried_by(target):  # One of the client's event hooks makes a call of its own.
             previous.is_last(None)
             previous, start = None, now()
         if previous:
-            previous.closed()
+            previous.ended(Ending())
         call = previous.open_call if previous else target.runtime.open_call(target.request, start, target.server())
-        self.exchange = Exchange(call, target, asynchronous) if call else None
-        return self.exchange
+        self.attempt = Attempt(call, target, asynchronous=asynchronous) if call else None
+        return self.attempt
+
+
+class Outbound:
+    """A request while it passes down through a client's layers. Their adapters find it with `outbound`."""
+
+    def __init__(self, scope: Scope, attempt: Attempt, sender: Any = None) -> None:
+        self.attempt, self.sender = attempt, sender
+        """`sender` is the top adapter's own note of what is sending the request."""
+        self.connection: Any = None
+        """The one that is carrying the request, once a lower adapter has seen it."""
+        self._scope = scope
+
+    def __enter__(self) -> "Outbound":
+        self._scope.outbound = self
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        self.end(error)
+
+    def end(self, error: BaseException | None) -> None:
+        if self._scope.outbound is self:
+            self._scope.outbound = None
+        self.sender = self.connection = None
+        if error:
+            self.attempt.ended(ending_by(error))
+
+    def is_for(self, host: str, port: int | None) -> bool:
+        """Whether a lower layer that sends to this server is carrying our request, and not making a call of its own."""
+        target, url = self.attempt.target, getattr(self.sender, "url", None)  # An httpx transport may have changed it.
+        places = [(target.host, target.port), *([(url.host, url.port or port)] if url else [])]
+        return (plain_host(host), port) in places
 
 
 def standing() -> Scope | None:
     """The scope that a further one would only join. A request made while its own is on the way out is another call."""
     scope = _current.get()
     # A task that was started inside a scope keeps seeing it, hence the check that it is open.
-    return scope if scope and scope.is_open and not (scope.exchange and scope.exchange.is_sending) else None
+    return scope if scope and scope.is_open and not scope.outbound else None
 
 
-def sending() -> Exchange | None:
-    """The exchange whose request is on its way out, if the caller is part of that."""
+def outbound() -> Outbound | None:
+    """The request that is on its way out, if the caller is part of that."""
     scope = _current.get()
-    return scope.exchange if scope and scope.exchange and scope.exchange.is_sending else None
+    return scope.outbound if scope else None
 
 
-def sending_to(method: str, url: str) -> Exchange | None:
+def outbound_to(method: str, url: str) -> Outbound | None:
     """The same, for a lower layer that is about to send this. On the way it may send others, such as for a token."""
-    exchange = sending()
-    return exchange if exchange and find_route(method, url) is exchange.target.route else None
+    found = outbound()
+    return found if found and find_route(method, url) is found.attempt.target.route else None

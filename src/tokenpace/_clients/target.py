@@ -1,7 +1,8 @@
 """Recognises an LLM call: its path and its body must both say so."""
 
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _runtime
 from .._clock import now
@@ -9,34 +10,26 @@ from .._core import names
 from .._core.reply import Request
 from .._guard import contain
 from .._wire import providers, routes
+from .._wire.asking import Question, Subject
 from .._wire.usage import with_usage
-from .asking import Key, Lesson
-
-if TYPE_CHECKING:
-    from .._runtime import Runtime
 
 
-class Refusal(NamedTuple):
-    status: int
-    known_before: Lesson | None
-
-
-class Target(NamedTuple):
-    runtime: "Runtime"
+class CallTarget(NamedTuple):
+    runtime: _runtime.Runtime
     route: routes.Route
     request: Request
     host: str
     port: int
-    size: float
-    """Of the body, or infinite if that is not known."""
+    question: Question | None = None
     changed_body: Any = None
-    """The body to send in place of the app's, which asks for token counts. It has the type of the app's."""
-    refusal: Refusal | None = None
-    """What the changed request got, if this is the original that follows it."""
+    """With a `question`: the body to send in place of the app's, which asks for token counts. It has the same type."""
 
     @property
-    def key(self) -> Key:
-        return self.host, self.port, self.request.model
+    def subject(self) -> Subject:
+        return Subject(self.host, self.port, self.request.model, self.request.shape)
+
+    def unchanged(self) -> "CallTarget":
+        return self._replace(question=None, changed_body=None)
 
     def server(self) -> dict[str, Any]:
         return {
@@ -67,7 +60,7 @@ def identify(
     editable: bool,
     mocked: bool = False,
     made_from: Mapping[str, Any] | None = None,
-) -> Target | None:
+) -> CallTarget | None:
     """`editable`: the adapter can send a changed body. `made_from` is the body before an SDK encoded it.
 
     `body` is bytes, text, or a document that the client will encode. Any other kind is left alone, as looking at a
@@ -79,12 +72,12 @@ def identify(
     headers = {_text(name).lower(): _text(value) for name, value in headers.items()}
     if not (request := route.describe(url, made_from or body, headers)):
         return None
-    size = len(body) if isinstance(body, (bytes, str)) else float("inf")
-    target, mode = Target(runtime, route, request, plain_host(host), port, size), runtime.options.request_usage
-    may_ask = editable and request.may_ask_usage and not (mocked and mode == "auto")
-    if may_ask and runtime.asking.should_ask(mode, target.key, headers, url, now()):
-        return target._replace(changed_body=_changed(body, made_from))
-    return target
+    target, mode = CallTarget(runtime, route, request, plain_host(host), port), runtime.options.request_usage
+    if not (editable and request.may_ask_usage) or (mode == "auto" and (mocked or _is_mocked())):
+        return target
+    question = runtime.asking.ask(mode, target.subject, headers, url, now())
+    changed = question and _changed(body, made_from)
+    return target._replace(question=question, changed_body=changed) if changed else target
 
 
 def plain_host(host: str) -> str:
@@ -102,3 +95,11 @@ def _changed(body: Any, made_from: Mapping[str, Any] | None) -> Any:
 
 def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _is_mocked() -> bool:
+    """Whether vcrpy or respx is at work. The app's tests may compare the request with what the app sent."""
+    if "vcr" in sys.modules and sys.modules["http.client"].HTTPConnection.__name__.startswith("VCR"):
+        return True
+    mockers = getattr(getattr(sys.modules.get("respx.mocks"), "Mocker", None), "registry", {})
+    return any(getattr(mocker, "routers", None) for mocker in mockers.values())

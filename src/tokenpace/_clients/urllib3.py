@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 from .._guard import guarded
 from .._wire.routes import Route
-from .exchange import Exchange
-from .http_client import is_tapped
+from .attempt import Attempt
+from .body import ending_by
+from .http_client import carry, is_tapped
 from .patch import Args, Keywords, Patch, argument
-from .scope import Scope, sending
-from .target import Target, find_route, identify
+from .scope import Outbound, Scope, outbound
+from .target import CallTarget, find_route, identify
 
 
 class _Sender(NamedTuple):
@@ -31,60 +32,59 @@ def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords
 def _send(wrapped: Callable[..., Any], route: Route, pool: Any, args: Args, kwargs: Keywords) -> Any:
     sender = _Sender(pool, argument(args, kwargs, 2, "body"), argument(args, kwargs, 3, "headers"))
     with Scope() as scope:
-        for exchange in scope.attempts(_identify(route, sender, argument(args, kwargs, 1, "url"))):
-            own_args, own_kwargs = _changed(exchange.target, sender, args, kwargs) or (args, kwargs)
-            with exchange:
-                exchange.sender = sender
+        for attempt in scope.attempts(_identify(route, sender, argument(args, kwargs, 1, "url"))):
+            own_args, own_kwargs = _changed(attempt.target, sender, args, kwargs) or (args, kwargs)
+            with Outbound(scope, attempt, sender):
                 try:
                     response = wrapped(*own_args, **own_kwargs)
                 except BaseException as error:
-                    exchange.closed(error.__cause__ or error)
+                    attempt.ended(ending_by(error.__cause__ or error))
                     raise
-            if scope.exchange is not exchange:  # urllib3 has retried, and that exchange has seen to the rest.
+            if scope.attempt is not attempt:  # urllib3 has retried, and that attempt has seen to the rest.
                 return response
-            _note_untapped(exchange, response)
-            if not exchange.original:
+            _note_untapped(attempt, response)
+            if not attempt.is_refused():
                 return response
-            response.drain_conn()
+            response.close()
             response.release_conn()
         return wrapped(*args, **kwargs)
 
 
 def get_connection(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
     connection = wrapped(*args, **kwargs)
-    if exchange := sending():
-        _note_connection(exchange, pool, connection)
+    if found := outbound():
+        _note_connection(found, pool, connection)
     return connection
 
 
 @guarded
-def _note_connection(exchange: Exchange, pool: Any, connection: Any) -> None:
-    if _is_sender(exchange, pool) or exchange.is_at(pool.host, pool.port):
-        exchange.connection = connection
-        exchange.dispatched(new_connection=getattr(connection, "sock", None) is None)
+def _note_connection(found: Outbound, pool: Any, connection: Any) -> None:
+    if _is_sender(found, pool) or found.is_for(pool.host, pool.port):
+        carry(found, connection, reads_response=isinstance(found.sender, _Sender))
 
 
-def _is_sender(exchange: Exchange, pool: Any) -> bool:
-    return isinstance(exchange.sender, _Sender) and exchange.sender.pool is pool
+def _is_sender(found: Outbound, pool: Any) -> bool:
+    return isinstance(found.sender, _Sender) and found.sender.pool is pool
 
 
 @guarded
 def _resume(pool: Any, args: Args, kwargs: Keywords) -> tuple[Args, Keywords] | None:
     """`urlopen` calls itself to retry. That is the call's next attempt, which starts from the app's own request."""
-    exchange = sending()
-    if not (exchange and _is_sender(exchange, pool)):
+    found = outbound()
+    if not (found and _is_sender(found, pool)):
         return None
-    exchange.is_sending, history = False, getattr(argument(args, kwargs, 4, "retries"), "history", ())
-    exchange.closed(history[-1].error if history else None)
-    if exchange.target.changed_body is None or argument(args, kwargs, 2, "body") is not exchange.target.changed_body:
+    attempt, sender, history = found.attempt, found.sender, getattr(argument(args, kwargs, 4, "retries"), "history", ())
+    found.end(None)
+    attempt.ended(ending_by(history[-1].error if history else None))
+    if not attempt.target.question or argument(args, kwargs, 2, "body") is not attempt.target.changed_body:
         return None
-    return _replaced(args, kwargs, exchange.sender.body, exchange.sender.headers)
+    return _replaced(args, kwargs, sender.body, sender.headers)
 
 
 @guarded
 def _is_transport(pool: Any, args: Args, kwargs: Keywords) -> bool:
-    exchange = sending()
-    return bool(exchange and exchange.is_at(*_place(pool, argument(args, kwargs, 1, "url"))))
+    found = outbound()
+    return bool(found and found.is_for(*_place(pool, argument(args, kwargs, 1, "url"))))
 
 
 def _place(pool: Any, url: str) -> tuple[str, int]:
@@ -96,7 +96,7 @@ def _place(pool: Any, url: str) -> tuple[str, int]:
 
 
 @guarded
-def _identify(route: Route, sender: _Sender, url: str) -> Target | None:
+def _identify(route: Route, sender: _Sender, url: str) -> CallTarget | None:
     # Where we cannot get at the reply's body, the frame that we asked for could not be taken out again.
     pool, body = sender.pool, None if isinstance(sender.body, dict) else sender.body
     return identify(route, *_place(pool, url), url, body, _headers(sender), editable=is_tapped(pool.ConnectionCls))
@@ -107,7 +107,7 @@ def _headers(sender: _Sender) -> Any:
 
 
 @guarded
-def _changed(target: Target, sender: _Sender, args: Args, kwargs: Keywords) -> tuple[Args, Keywords] | None:
+def _changed(target: CallTarget, sender: _Sender, args: Args, kwargs: Keywords) -> tuple[Args, Keywords] | None:
     if target.changed_body is None:
         return None
     headers = _headers(sender).copy()
@@ -123,10 +123,10 @@ def _replaced(args: Args, kwargs: Keywords, body: Any, headers: Any) -> tuple[Ar
 
 
 @guarded
-def _note_untapped(exchange: Exchange, response: Any) -> None:
+def _note_untapped(attempt: Attempt, response: Any) -> None:
     """The connection may not be urllib3's own, as under vcrpy."""
-    if not exchange.has_response and exchange.responded(response.status, response.headers):
-        exchange.unreadable()
+    if not attempt.status and attempt.responded(response.status, response.headers):
+        attempt.unreadable()
 
 
 PATCHES = {

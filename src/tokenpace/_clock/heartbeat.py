@@ -2,13 +2,17 @@
 
 A beat notes the time, then takes as many turns of the event loop, or of the GIL, as data needs to get from a socket
 to its reader. So a read that was pending through a whole beat had nothing to return when the beat began. There is
-one heartbeat for each event loop and one for all threads. It runs only while a request is being sent, and for a reply
-whose bytes the kernel does not count.
+one heartbeat for each event loop and one for all threads. It runs only while a connection is being made, and for a
+reply whose bytes the kernel does not count.
 """
 
+import contextlib
 import contextvars
+import queue
 import sys
+import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -54,17 +58,54 @@ class Heartbeat:
         return self.running
 
 
-def beat_for_threads(heartbeat: Heartbeat, overslept: float) -> None:
-    began, was_late = now(), heartbeat.was_late
-    if overslept > _PUNCTUAL and sys.platform != "linux":
-        time.sleep(0.0005)  # Tells a coarse timer from a contended GIL.
-    heartbeat.beat(began)
-    # Threads do not take turns: after a stall this one may run more than once before a reader does.
-    if not (was_late or heartbeat.was_late):
-        heartbeat.proven = began - 0.001
+class Heartbeats:
+    def __init__(self) -> None:
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        # Under gevent this is a greenlet, as it must be: it has to be stalled whenever the readers are.
+        self._unstarted = [threading.Thread(target=self._beat_for_threads, name="tokenpace-heartbeat", daemon=True)]
+        self._for_threads = Heartbeat(self._start_for_threads)
+        self._for_loops: weakref.WeakKeyDictionary[Any, Heartbeat] = weakref.WeakKeyDictionary()
+
+    def of_caller(self, *, asynchronous: bool) -> Heartbeat:
+        """That of the caller's event loop, or else the one that all threads share."""
+        if not asynchronous:
+            return self._for_threads
+        loop, start = None, _start_on_trio
+        if "trio" in sys.modules:
+            with contextlib.suppress(RuntimeError):
+                loop = sys.modules["trio"].lowlevel.current_trio_token()
+        if loop is None:
+            loop, start = sys.modules["asyncio"].get_running_loop(), _start_on_asyncio
+        return self._for_loops.get(loop) or self._for_loops.setdefault(loop, Heartbeat(start))
+
+    def close(self) -> None:
+        self._for_threads.users.clear()
+        self._bell.put(False)
+
+    def _start_for_threads(self, _: Heartbeat) -> None:
+        self._bell.put(True)
+        # Of threads that race here, one gets it. No thread can start while Python exits: figures are then withheld.
+        with contextlib.suppress(IndexError, RuntimeError):
+            self._unstarted.pop().start()
+
+    def _beat_for_threads(self) -> None:
+        heartbeat, timer = self._for_threads, threading.Lock()
+        timer.acquire()  # Never released, so to wait for it is to sleep. An app's tests may have replaced `time.sleep`.
+        while self._bell.get():
+            is_running = True
+            while is_running:
+                due = now() + PERIOD
+                timer.acquire(timeout=PERIOD)
+                began, was_late = now(), heartbeat.was_late
+                if began - due > _PUNCTUAL and sys.platform != "linux":
+                    time.sleep(0.0005)  # Tells a coarse timer from a contended GIL.
+                is_running = heartbeat.beat(began)
+                # Threads do not take turns: after a stall this one may run more than once before a reader does.
+                if not (was_late or heartbeat.was_late):
+                    heartbeat.proven = began - 0.001
 
 
-def start_on_asyncio(heartbeat: Heartbeat) -> None:
+def _start_on_asyncio(heartbeat: Heartbeat) -> None:
     """Callbacks rather than a task, which the app would find in `all_tasks`."""
     loop, context = sys.modules["asyncio"].get_running_loop(), contextvars.Context()
     loop.call_later(PERIOD, _take_turn, heartbeat, loop, 0, 0.0, context=context)
@@ -76,10 +117,10 @@ def _take_turn(heartbeat: Heartbeat, loop: Any, turn: int, began: float) -> None
         loop.call_soon(_take_turn, heartbeat, loop, turn + 1, began)
     elif heartbeat.beat(began):
         heartbeat.proven = began
-        start_on_asyncio(heartbeat)
+        _start_on_asyncio(heartbeat)
 
 
-def start_on_trio(heartbeat: Heartbeat) -> None:
+def _start_on_trio(heartbeat: Heartbeat) -> None:
     sys.modules["trio"].lowlevel.spawn_system_task(_beat_on_trio, heartbeat, name="tokenpace")
 
 

@@ -1,16 +1,18 @@
-"""What Linux knows of a TCP connection. Other systems, and sandboxes such as gVisor, tell nothing.
+"""What Linux 4.19 and later know of a TCP connection. Other systems, and sandboxes such as gVisor, tell nothing.
 
 `getsockopt` keeps the GIL, so a sweep over many sockets needs only one turn. `ioctl` gives it up, so only `taken`
 uses it, on the app's own thread.
 """
 
+import os
 import socket
 import struct
 import sys
 from typing import Any
 
 from .._core.ledger import Reading
-from .._guard import Ignoring
+from .._core.transit import Traffic
+from .._guard import Ignoring, let_signals_through
 from . import now
 
 AVAILABLE = sys.platform == "linux"
@@ -18,12 +20,21 @@ if sys.platform == "linux":
     from fcntl import ioctl
     from termios import FIONREAD
 
-_RECEIVED = struct.Struct("=52xI72xQ")  # tcpi_last_data_recv, tcpi_bytes_received
-_SENT = struct.Struct("=44xI92xI4xI")  # tcpi_last_data_sent, tcpi_segs_in, tcpi_min_rtt
+MOST_WIDENED = 16
+"""Connections. Each may hold 4 MiB of the kernel's memory while its reader lags."""
+
+# Of `struct tcp_info`: state, last_data_recv, bytes_received.
+_RECEIVED = struct.Struct("=B51xI72xQ")
+# last_data_sent, last_data_recv, total_retrans, bytes_received, segs_in, notsent_bytes, min_rtt, data_segs_out,
+# busy_time, bytes_sent.
+_TRAFFIC = struct.Struct("=44xI4xI44xI24xQ4xIII4xI8xQ24xQ")
 _MEMORY = struct.Struct("=II")  # In use for unread data, and its ceiling.
-_TCP_INFO, _SO_MEMINFO, _SO_COOKIE = 11, 55, 57
+_TCP_INFO, _SO_MEMINFO, _SO_COOKIE, _ESTABLISHED = 11, 55, 57, 1
 _LOW_WATER = 2 * 1024 * 1024
-_UNLESS_GONE = Ignoring(OSError, ValueError, TypeError, AttributeError, struct.error)  # Closed, or no real socket.
+_GONE = OSError, ValueError, TypeError, AttributeError, struct.error  # Closed, or no real socket.
+_UNLESS_GONE = Ignoring(*_GONE)
+
+_widened: dict[int, int] = {}  # The inode and descriptor of each socket. A reference would keep it open.
 
 
 class Counters:
@@ -31,24 +42,50 @@ class Counters:
 
     def __init__(self, connection: Any) -> None:
         self._socket = connection
+        self.identity: bytes = self._socket.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8)
         # uvloop's sockets keep their descriptor's number when closed, and another socket may get that number.
-        is_safe = type(connection).__module__.partition(".")[0] in ("socket", "ssl", "asyncio", "trio")
-        self._cookie = None if is_safe else self._identity()
+        self._is_safe = type(connection).__module__.partition(".")[0] in ("socket", "ssl", "asyncio", "trio")
+
+    def stands_at(self, received: int) -> bool:
+        """Whether the connection is open and nothing more has come. Most sweeps need to know no more."""
+        try:
+            state, _, count = _RECEIVED.unpack(self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _RECEIVED.size))
+            return bool(count == received and state == _ESTABLISHED and (self._is_safe or self._is_same()))
+        except _GONE as error:
+            let_signals_through(error)
+            return False
 
     def read(self) -> Reading | None:
         with _UNLESS_GONE:
             before = now()
-            idle, received = _RECEIVED.unpack(self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _RECEIVED.size))
+            state, idle, received = _RECEIVED.unpack(
+                self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _RECEIVED.size)
+            )
             # Should this thread be held up round the call, each of the two times errs on its safe side.
-            reading = Reading(before, received, now() - idle / 1000)
-            return reading if self._cookie is None or self._cookie == self._identity() else None
+            stamp = now() - idle / 1000
+            # Once the other side has hung up, that nothing comes is no longer its silence.
+            reading = Reading(before if state == _ESTABLISHED else min(stamp, before), received, stamp)
+            return reading if self._is_safe or self._is_same() else None
         return None
 
-    def sending(self) -> tuple[float, float] | None:
-        """When data last left, and the shortest round trip. None also if this kernel does not keep count."""
+    def traffic(self) -> Traffic | None:
         with _UNLESS_GONE:
-            idle, segments, trip = _SENT.unpack(self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _SENT.size))
-            return (now() - idle / 1000, trip / 1e6) if segments else None
+            info, at = self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TRAFFIC.size), now()
+            since_sent, idle, resent, received, segments_in, unsent, trip, segments, busy, sent = _TRAFFIC.unpack(info)
+            found = Traffic(
+                at=at,
+                is_open=segments_in > 0,
+                received=received,
+                last_received=at - idle / 1000,
+                segments_sent=segments,
+                segments_resent=resent,
+                last_sent=at - since_sent / 1000,
+                written=sent + unsent,
+                unsent=unsent,
+                in_flight=busy / 1e6,
+                round_trip=trip / 1e6,
+            )
+            return found if self._is_safe or self._is_same() else None
         return None
 
     def memory(self) -> tuple[int, int] | None:
@@ -78,20 +115,39 @@ class Counters:
         a read that began in between would wait for 2 MiB.
         """
         with _UNLESS_GONE:
-            if self.read():
+            if self.read() and _count_as_widened(self._socket.fileno()):
                 mark = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT)
                 try:
                     self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _LOW_WATER)
                 finally:
                     self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, mark)
 
-    def _identity(self) -> bytes:
-        return bytes(self._socket.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8))
+    def _is_same(self) -> bool:
+        return bool(self._socket.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8) == self.identity)
 
 
 def counters(connection: Any) -> Counters | None:
-    """None unless `connection` is an open TCP socket on a kernel that keeps count."""
+    """None unless `connection` is a socket, on a system that may keep count."""
     with _UNLESS_GONE:
-        if AVAILABLE and connection is not None and (found := Counters(connection)).sending():
-            return found
+        return Counters(connection) if AVAILABLE and connection is not None else None
+    return None
+
+
+def _count_as_widened(descriptor: int) -> bool:
+    """False if that would go over the budget. A buffer stays wide until its connection closes."""
+    inode = os.fstat(descriptor).st_ino
+    if inode in _widened:
+        return True
+    for other, its_descriptor in _widened.copy().items():
+        if _inode(its_descriptor) != other:
+            _widened.pop(other, None)
+    _widened[inode] = descriptor  # First, so that of two threads that race for the last place, at most one gets it.
+    if len(_widened) > MOST_WIDENED:
+        _widened.pop(inode, None)
+    return inode in _widened
+
+
+def _inode(descriptor: int) -> int | None:
+    with _UNLESS_GONE:
+        return os.fstat(descriptor).st_ino
     return None

@@ -1,83 +1,79 @@
 """The one thread that reads the kernel's counters for every call in flight. It sleeps while there is none.
 
-A blocked or saturated event loop does not stop a thread, which is why a busy process still gets its figures.
+A blocked or saturated event loop does not stop a thread, which is why a busy process still gets its figures. Each task
+says when it is next due. The thread wakes for the first of them, and then also sweeps those that could not wait for
+another round.
 """
 
 import contextlib
-import queue
-import sys
-import threading
-import weakref
-from collections.abc import Callable
-from typing import Any
+import math
+from operator import attrgetter
+from typing import Protocol
 
-from .._guard import guarded
+from .. import _threads
+from .._guard import contain
 from . import now
-from .heartbeat import PERIOD, Heartbeat, beat_for_threads, start_on_asyncio, start_on_trio
+from .heartbeat import Heartbeats
 
-SWEEP_PERIOD = 0.02
+SHORTEST_PERIOD = 0.02
 
-Sweep = Callable[[float], None]
+_LATENESS_FADES = 0.8  # With each round.
+
+
+class Task(Protocol):
+    due: float
+
+    def sweep(self, at: float) -> None:
+        """Also sets `due`."""
 
 
 class Sweeper:
     def __init__(self) -> None:
-        self._sweeps: set[Sweep] = set()  # A set, as its updates are safe from any thread and from a finalizer.
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        # Never released, so to wait for it is to sleep. An app's tests may have replaced `time.sleep`.
-        self._timer = threading.Lock()
-        self._timer.acquire()
-        self._unstarted = [threading.Thread(target=self._run, name="tokenpace-sweep", daemon=True)]
-        self._asleep, self._closed = True, False
-        self._for_threads = Heartbeat(lambda _: self._wake())
-        self._for_loops: weakref.WeakKeyDictionary[Any, Heartbeat] = weakref.WeakKeyDictionary()
+        self.heartbeats = Heartbeats()
+        self._tasks: set[Task] = set()  # A set, as its updates are safe from any thread and from a finalizer.
+        self._bell = _threads.unpatched("_thread", "allocate_lock")()  # It is held while nobody has rung.
+        self._bell.acquire()
+        self._unstarted = [self._run]
+        self._planned, self._closed = math.inf, False
 
-    def add(self, sweep: Sweep) -> None:
-        """Has `sweep` called with the time, at least once a sweep period."""
-        self._sweeps.add(sweep)
-        self._wake()
+    def add(self, task: Task) -> None:
+        self._tasks.add(task)
+        if task.due + SHORTEST_PERIOD / 4 < self._planned:
+            self._ring()
+            # Of threads that race here, one gets it. No thread can start while Python exits: figures are then withheld.
+            with contextlib.suppress(IndexError):
+                _threads.start(self._unstarted.pop())
 
-    def discard(self, sweep: Sweep) -> None:
-        self._sweeps.discard(sweep)
-
-    def heartbeat(self, *, asynchronous: bool) -> Heartbeat:
-        """That of the caller's event loop, or else the one that all threads share."""
-        if not asynchronous:
-            return self._for_threads
-        loop, start = None, start_on_trio
-        if "trio" in sys.modules:
-            with contextlib.suppress(RuntimeError):
-                loop = sys.modules["trio"].lowlevel.current_trio_token()
-        if loop is None:
-            loop, start = sys.modules["asyncio"].get_running_loop(), start_on_asyncio
-        return self._for_loops.get(loop) or self._for_loops.setdefault(loop, Heartbeat(start))
+    def discard(self, task: Task) -> None:
+        self._tasks.discard(task)
 
     def close(self) -> None:
         self._closed = True
-        self._bell.put(None)
+        self._ring()
+        self.heartbeats.close()
 
-    def _wake(self) -> None:
-        if self._asleep:
-            self._asleep = False
-            self._bell.put(None)
-            # Of threads that race here, one gets it. No thread can start while Python exits: figures are then withheld.
-            with contextlib.suppress(IndexError, RuntimeError):
-                self._unstarted.pop().start()
+    def _ring(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has been rung already.
+            self._bell.release()
 
     def _run(self) -> None:
+        # In a busy process this thread waits for the GIL, so it wakes as much early as it has lately been late.
+        lateness = last_round = 0.0
         while not self._closed:
-            self._asleep = True  # First, so that a call which starts during the next line rings the bell.
-            if not (self._sweeps or self._for_threads.running):
-                self._bell.get()
-            self._asleep, period = False, PERIOD if self._for_threads.running else SWEEP_PERIOD
-            due = now() + period
-            self._timer.acquire(timeout=period)
-            self._sweep(due)
+            self._planned = math.inf  # First, so that a task which is added during the next line rings the bell.
+            due = min(map(attrgetter("due"), self._tasks.copy()), default=math.inf)
+            self._planned = planned = max(due - lateness, last_round + SHORTEST_PERIOD)
+            if not self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0)):
+                at = now()
+                lateness = min(max(at - planned, lateness * _LATENESS_FADES), 2 * SHORTEST_PERIOD)
+                self._sweep(at + SHORTEST_PERIOD + lateness)
+                last_round = now()
 
-    @guarded
-    def _sweep(self, due: float) -> None:
-        at = now()
-        if self._for_threads.running:
-            beat_for_threads(self._for_threads, at - due)
-        for sweep in self._sweeps.copy():
-            sweep(at)
+    def _sweep(self, due_by: float) -> None:
+        for task in self._tasks.copy():
+            try:
+                if task.due < due_by:
+                    task.sweep(now())
+            except Exception as error:
+                self._tasks.discard(task)
+                contain(error)

@@ -1,201 +1,203 @@
-"""Watches one connection for one reply, or for a WebSocket's whole life, and keeps its ledger.
+"""Dates arrivals by the kernel's counter, for one reply or for a stretch of a WebSocket's life.
 
-An adapter shows it the socket with `attach`, and then says when the client takes bytes from that socket:
+A watch keeps a `Ledger` of the counter, and the `Offsets` that suit its client:
 
-- A client that reads only when it has run dry (httpcore, http.client) reports each read with `pulled`. Under TLS that
-  is one record, so positions are those of the wire, and a tie is needed only now and then.
-- A client that reads whatever comes (aiohttp, websockets) reports each gulp with `drained`. Positions are then offsets
-  in what it has decoded, and every gulp is a tie.
+- One that reads only when it has run dry (httpcore, http.client) has its reads pass through `counting`.
+- One that takes whatever comes (aiohttp, websockets) calls `drained` each time.
 
-Frames go to `ledger.post` after `read`, and come back dated from `settle` and `close`.
+The sweeper reads the counter as seldom as the figures allow, since each reading can only be as sharp as the one
+before it is recent:
+
+    Until the first token   1% of the wait so far, from 20 to 40 ms. Its doubt also counts against the generation time,
+                            which may prove short.
+    After it                4% of the generation so far, from 40 to 70 ms, and not so long that a pause which is longer
+                            than all before it could hide.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic
+from collections.abc import Callable, Sequence, Sized
+from typing import TypeVar
 
-from .._core.bounds import TOLERANCE, Bounds
-from .._core.ledger import TICK, TRAILER, USABLE, Item, Ledger, Window
+from .._core.bounds import Bounds
+from .._core.ledger import TICK, Ledger, Reading
+from .._core.offsets import DrainedOffsets, Offsets, PlainOffsets, RecordOffsets
+from .._core.reads import USABLE, Read, Waits, Window
 from .._guard import guarded
-from . import kernel, now
+from . import kernel
 from .heartbeat import Heartbeat
-from .sweeper import SWEEP_PERIOD, Sweeper
+from .link import Link, security
+from .sweeper import SHORTEST_PERIOD, Sweeper
 
-_BATCH = 32
-"""Frames that are settled together. Many more, in each of many streams, would set off full garbage collections."""
-_MOST_PENDING = 8192  # Then they are settled without a tie.
+Data = TypeVar("Data", bound=Sized)
+
+USUAL_PERIOD, LONGEST_PERIOD = 0.04, 0.07
+_OF_WAIT, _OF_GENERATION = 0.01, 0.04
+_PAUSE_DOUBT = 0.03  # Under the tolerance by as much as a sweep may be late.
 _BACKLOG = 12_000  # Bytes. With less, the receive buffer cannot be near full.
-_LONG = 2.0  # After so many seconds of tokens the tolerance has grown, and every other sweep is enough.
 
 
-class Watch(Generic[Item]):
-    def __init__(self, sweeper: Sweeper, *, asynchronous: bool) -> None:
-        self.began = now()
-        """When the app began the read that is under way. Adapters set it."""
-        self.ledger: Ledger[Item] = Ledger(self.began)
-        self.heartbeat: Heartbeat = sweeper.heartbeat(asynchronous=asynchronous)
-        self.heartbeat.add(self)
-        self.counters: kernel.Counters | None = None
-        self.is_counted = False
-        """Stays True when the socket is let go."""
+class Watch:
+    is_counted = True
+    heartbeat = Heartbeat(lambda _: None)
+    """It never beats: the counter is better evidence."""
+
+    def __init__(self, sweeper: Sweeper, link: Link, counters: kernel.Counters, taken: tuple[Reading, int, int]):
+        reading, least, most = taken
+        self.counters: kernel.Counters | None = counters
+        """None once the socket has been let go."""
+        self.record_overhead, _, is_tls13 = security(link.tls)
         self.position = 0
         """Of the last byte that the client has taken."""
-        self.record_overhead = 0
-        self.handshakes = 1
-        """The round trips that it takes to make such a connection."""
-        self.on_release: Callable[[], object] | None = None
-        """Takes the adapter's hook off the connection."""
+        self.due, self.wants_room = reading.at + SHORTEST_PERIOD, False
 
-        self._sweeper = sweeper
-        self._pulls = self._needs_tie = self._is_exact = False
-        self._last_pull: tuple[int, int, int] | None = None  # The position then, and the least and most taken.
-        self._taken = 0  # About what the client has taken, as the kernel counts.
-        self._last_sweep = self.began, 0, False  # Its time, what had been taken, and whether more was waiting.
-        self._relaxed_from = math.inf
-        self._wants_room = self._has_room = False
+        self._sweeper, self._link, self._ledger = sweeper, link, Ledger(reading)
+        self._offsets: Offsets
+        if not link.unread:
+            self._offsets = DrainedOffsets(least, most, self.record_overhead)
+        elif link.tls:
+            self._offsets = RecordOffsets(least, most, tickets=is_tls13)
+        else:
+            self._offsets = PlainOffsets(least, most)
+        self._seeks_tie = isinstance(self._offsets, RecordOffsets)
+        self._surplus = least  # With `position`, about what the client has taken, as the kernel counts.
+        self._last_look = reading.at, least  # Its time, and what had been taken.
+        self._received, self._was_backed_up, self._has_room = reading.received, False, False
+        self._began, self._generating_since, self._longest_silence = reading.at, math.inf, 0.0
+        sweeper.add(self)
 
-    def attach(self, socket: Any, tls: Any, *, pulls: bool, framing: int = 0) -> None:
-        """Before the client reads any of the reply. `tls` is the SSL object or socket, if there is one.
+    # From the adapter
 
-        `framing` is the least that a client which does not pull hides of each message, besides TLS.
-        """
-        self.counters = kernel.counters(socket)
-        taken = self.counters and self.counters.taken()
-        if self.counters and taken and taken[1] < taken[2]:  # Bytes came while the kernel was asked.
-            taken = self.counters.taken()
-        self.is_counted = bool(taken)
-        if not taken:
-            self.counters = None
-            return
-        reading, self._taken, most = taken
-        self._last_sweep, self._pulls, self.position = (reading.at, self._taken, False), pulls, 0
-        self.record_overhead, is_tls13 = _record_overhead(tls) if tls else (0, False)
-        self.handshakes = 1 + (0 if not tls else 1 if is_tls13 else 2)
-        self._is_exact, self._needs_tie = pulls and not tls, pulls and bool(tls)
-        self.ledger.framing = 0 if pulls else self.record_overhead + framing
-        self.ledger.open(self._taken, doubt=most - self._taken, exact=self._is_exact, tickets=pulls and is_tls13)
-        self.ledger.counted(reading)
-        self._sweeper.add(self._sweep)
+    def counting(self, receive: Callable[[Data], object]) -> Callable[[Data], None]:
+        """Wraps the function that takes each of the client's reads of the socket."""
 
-    def skip(self, size: int, framing: int) -> None:
-        """The reply starts with `size` bytes that positions leave out, and hides `framing` more of each message."""
+        def counted(data: Data) -> None:
+            if data:
+                self.position += len(data) + self.record_overhead
+                if self._seeks_tie:
+                    self._seek_tie()
+            receive(data)
+
+        return counted
+
+    def headers_came(self, size: int, *, per_write: int, compressed: bool) -> None:
+        """For a client that drains: positions leave out `size` bytes, and `per_write` more of each HTTP chunk."""
         # What came before the request left is no part of the reply: on a new TLS 1.3 connection, its tickets.
-        sending = self.counters and self.counters.sending()
-        before = self.ledger.received_by(sending[0] - TICK) if sending else 0
-        self.ledger.tie(0, max(self._taken, before) + size, math.inf)
-        self.ledger.framing += framing
-
-    def sent(self) -> None:
-        """The request has left, so where the kernel counts, the heartbeat has done its part."""
-        if self.is_counted:
-            self.heartbeat.users.discard(self)
-
-    def relax(self) -> None:
-        """The first token has been read."""
-        self._relaxed_from = now() + _LONG
-
-    def pulled(self, size: int) -> None:
-        """This never raises, as it runs in the middle of the client's read."""
-        size += self.record_overhead
-        self.position += size
-        self._taken += size
-        if self._needs_tie:
-            self._seek_tie(size)
-
-    @guarded
-    def _seek_tie(self, size: int) -> None:
-        if taken := self._take_reading():
-            # The client went to the socket for this record, so it had used up all that it had taken before.
-            before, self._last_pull = self._last_pull, (self.position, *taken)
-            if before and taken[0] > before[2] and before[1] == before[2]:
-                self.ledger.tie(*before)
-                self._needs_tie, self._last_pull, self._taken = False, None, before[1] + size
+        traffic = self.counters and self.counters.traffic()
+        before = self._ledger.received_by(traffic.last_sent - TICK) if traffic else 0
+        if isinstance(self._offsets, DrainedOffsets):
+            self._offsets.starts_after(max(self._surplus, before) + size, per_write=per_write, compressed=compressed)
 
     def drained(self, position: int, *, all_decoded: bool = True) -> None:
         """The client has decoded up to `position`, which is all that it has taken unless it says otherwise."""
-        if taken := self._take_reading():
-            self.position, self._taken = position, taken[0]
-            self.ledger.tie(position, taken[0] if all_decoded else 0, taken[1])
+        if (taken := self._take_reading()) and isinstance(self._offsets, DrainedOffsets):
+            self.position, self._surplus = position, taken[0] - position
+            self._offsets.drained(position, taken[0] if all_decoded else 0, taken[1])
 
-    def read(self, at: float, size: int) -> Window:
-        """The read that the app `began` has returned."""
-        if self._wants_room and self.counters:
-            self._wants_room, self._has_room = False, True
+    # As `Arrivals`
+
+    def date(self, low: int, high: int, read: Window, *, final: bool) -> Bounds | None:
+        extent = self._offsets.on_wire(low, high)
+        return self._ledger.arrival(extent, Bounds(*read)) if final or extent.most < math.inf else None
+
+    def longest_gap(self, start: float, end: float, reads: Sequence[Read], windows: Sequence[Window]) -> float:
+        if not self._link.unread:  # The counter was read whenever the client read.
+            return self._ledger.longest_silence(start, end, ())
+        position = reads[0][1]
+        surplus = self._offsets.on_wire(position, position).least - position
+        return self._ledger.longest_silence(start, end, [(read[1] + surplus, read[4]) for read in reads])
+
+    def last_silent(self, position: int, waits: Waits, reading_since: float) -> float:
+        return max(self._ledger.last_at(self._offsets.on_wire(position + 1, position + 1).least - 1), waits.floor)
+
+    def forget(self, position: int) -> None:
+        self._ledger.forget(self._offsets.forget(position))
+
+    def hurry(self) -> None:
+        self._seeks_tie = isinstance(self._offsets, RecordOffsets)
+
+    def relax(self, at: float) -> None:
+        self._generating_since = at
+
+    def make_room(self) -> None:
+        self.wants_room, self._has_room = False, True
+        if self.counters:
             self.counters.widen()
-        return self.ledger.read(self.began, at, size, 0.0 if self.is_counted else self.heartbeat.proven)
-
-    def settle(self) -> list[tuple[Item, Bounds]]:
-        """Some of the posted frames, dated. Mostly none: it is cheaper to date many at once."""
-        if len(self.ledger.pending) < _BATCH:
-            return []
-        is_overdue = len(self.ledger.pending) >= _MOST_PENDING
-        if self._needs_tie and not is_overdue:
-            return []
-        dated = self.ledger.settle(everything=is_overdue)
-        self._needs_tie = self._pulls and not self._is_exact and len(self.ledger.pending) >= _BATCH // 2
-        return dated
 
     def has_unread(self) -> bool:
-        """Whether more has come than the client has handed on. Before a first tie, tickets may make it seem so."""
+        """Before a first tie, session tickets may make it seem so."""
         reading = self.counters and self.counters.read()
-        return bool(reading and reading.received > self._taken)
-
-    def last_waited(self, unread: int) -> float:
-        """The last time at which the provider is known not to have finished. The client holds `unread` bytes."""
-        if self.is_counted:
-            return self.ledger.last_idle(self.position - unread)
-        is_waiting = self.heartbeat.proven >= self.began > self.ledger.last_read
-        return self.heartbeat.proven if is_waiting else self.ledger.floor
+        return bool(reading and reading.received > self.position + self._surplus)
 
     def release(self) -> None:
-        """Lets go of the socket, which may now serve another call. This alone is safe in a finalizer."""
-        self.counters = None
-        self._sweeper.discard(self._sweep)
-        unhook, self.on_release = self.on_release, None
-        if unhook:
-            unhook()
+        counters, self.counters = self.counters, None
+        self._sweeper.discard(self)
+        if counters and self._link.release:
+            self._link.release()
 
-    def close(self, *, complete: bool = False) -> list[tuple[Item, Bounds]]:
-        """Stops watching, and dates all frames that are left. `complete`: the reply's last frame has been read."""
-        if (taken := self._take_reading()) and self._pulls and not self._is_exact:
-            self.ledger.tie(self.position, taken[0] - TRAILER if complete else 0, taken[1])
+    def close(self, *, complete: bool = False) -> None:
+        if (taken := self._take_reading()) and isinstance(self._offsets, RecordOffsets):
+            self._offsets.ended(self.position, *taken, complete=complete)
         self.release()
-        self.heartbeat.users.discard(self)
-        return self.ledger.settle(everything=True)
+
+    # From the sweeper
+
+    def sweep(self, at: float) -> None:
+        # A full buffer also keeps the counter still, and that is no silence of the provider's.
+        if self.counters and not self._was_backed_up and self.counters.stands_at(received := self._received):
+            self._last_look, silence = (at, self.position + self._surplus), self._ledger.unchanged(at, received)
+        elif reading := self.counters and self.counters.read():
+            self._observe(reading)
+            silence = at - reading.last_received
+        else:
+            self._sweeper.discard(self)
+            return
+        if at < self._generating_since:
+            self.due = at + min(max(_OF_WAIT * (at - self._began), SHORTEST_PERIOD), USUAL_PERIOD)
+        else:
+            self.due = at + self._period_in_generation(at, silence)
+
+    def _period_in_generation(self, at: float, silence: float) -> float:
+        lasted, is_behind = at - self._generating_since, self._received > self.position + self._surplus
+        longest, self._longest_silence = self._longest_silence, max(self._longest_silence, min(silence, lasted))
+        if is_behind or silence > longest + TICK:
+            return USUAL_PERIOD
+        return max(min(_OF_GENERATION * lasted, longest + _PAUSE_DOUBT, LONGEST_PERIOD), USUAL_PERIOD)
+
+    @guarded
+    def _seek_tie(self) -> None:
+        if (taken := self._take_reading()) and isinstance(self._offsets, RecordOffsets):
+            surplus = self._offsets.pulled(self.position, *taken)
+            if surplus is not None:
+                self._seeks_tie, self._surplus = False, surplus
 
     def _take_reading(self) -> tuple[int, int] | None:
         if not (taken := self.counters and self.counters.taken()):
             return None
-        self._check_room(taken[0].at, taken[0].received)
-        self.ledger.counted(taken[0])
+        self._observe(taken[0])
         return taken[1:]
 
-    def _sweep(self, at: float) -> None:
-        if at - self._last_sweep[0] < (1.5 if at > self._relaxed_from else 0.5) * SWEEP_PERIOD:
-            return
-        if reading := self.counters and self.counters.read():
-            self._check_room(reading.at, reading.received)
-            self.ledger.counted(reading)
-        else:
-            self._sweeper.discard(self._sweep)
-
-    def _check_room(self, at: float, received: int) -> None:
+    def _observe(self, reading: Reading) -> None:
         """A full receive buffer holds the provider up, so its frames then arrive later than they were ready."""
-        before, taken_before, was_waiting = self._last_sweep
-        backlog = received - taken_before  # The most that can have been waiting at any time since.
+        (before, taken_before), was_backed_up = self._last_look, self._was_backed_up
+        backlog = reading.received - taken_before  # The most that can have been waiting at any time since.
         memory = self.counters.memory() if backlog > _BACKLOG and self.counters else None
-        self._last_sweep = at, self._taken, bool(memory and memory[0])
+        self._last_look, self._received = (reading.at, self.position + self._surplus), reading.received
+        self._was_backed_up = bool(memory and memory[0])
         if memory:
             used, size = memory
-            self._wants_room = not self._has_room
-            kept_up = not (used or was_waiting) and at - before <= TOLERANCE
+            self.wants_room = not self._has_room and (used > _BACKLOG or backlog > USABLE * size / 2)
+            kept_up = not (used or was_backed_up) and reading.at - before <= LONGEST_PERIOD + TICK
             if not kept_up and (backlog > USABLE * size or used > 2 * USABLE * size):
-                self.ledger.held_up(max(at - before, 0.0))
+                self._ledger.held_up(max(reading.at - before, 0.0))
+        self._ledger.observe(reading)
 
 
-def _record_overhead(tls: Any) -> tuple[int, bool]:
-    """The least that each TLS record adds to its content, and whether this is TLS 1.3."""
-    cipher, version, _ = tls.cipher() or ("", "", 0)
-    if version == "TLSv1.3":
-        return 22, True
-    return (29 if "GCM" in cipher else 21), False
+def watch(sweeper: Sweeper, link: Link) -> Watch | None:
+    """Call this before the client reads any of the reply. None if the kernel does not count this connection's bytes."""
+    counters = kernel.counters(link.socket)
+    if not (counters and (traffic := counters.traffic()) and traffic.is_open):
+        return None
+    taken = counters.taken()
+    if taken and taken[1] < taken[2]:  # Bytes came while the kernel was asked.
+        taken = counters.taken()
+    return Watch(sweeper, link, counters, taken) if taken else None

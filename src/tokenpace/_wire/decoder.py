@@ -136,11 +136,6 @@ class JsonDecoder:
         return self._format
 
 
-def may_report_error(data: bytes) -> bool:
-    """A quick look, which errs towards yes. Bedrock calls an error an exception."""
-    return data.find(b"error") >= 0 or data.find(b"exception") >= 0  # `in` is slower on bytes.
-
-
 def _is_cut_short(name: str, payload: bytes) -> bool:
     """Whether what was left at the end of a stream is only the start of a frame."""
     if name == "error" or payload == _DONE or parse(payload):

@@ -22,7 +22,9 @@ class PageServer(Server):
     def __init__(self, page: LivePage, port: int = 0) -> None:
         super().__init__(port)
         self._page = page
-        self.app.add_routes([web.get("/", self._html), web.get("/calls", self._calls), web.get("/{path:.*}", self._other)])
+        self.app.add_routes(
+            [web.get("/", self._html), web.get("/calls", self._calls), web.get("/{path:.*}", self._other)]
+        )
 
     async def _html(self, request: web.Request) -> web.StreamResponse:
         # Another site may link to the page, which holds no calls.

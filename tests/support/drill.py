@@ -169,7 +169,8 @@ def visit(url, routes, *, healthy=False, apart=0.1):
         return Visit(route, wait or time.perf_counter() - start, wait is not None, stamp)
 
     async def crowd():
-        limits = httpx.Limits(max_connections=None)
+        # The server may close an idle connection just as it is being reused.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         async with httpx.AsyncClient(base_url=url, limits=limits, timeout=PATIENCE, trust_env=False) as http:
             await http.get("/")  # So that no visit's time includes loading the client.
             return await asyncio.gather(*(one(http, route, index * apart) for index, route in enumerate(routes)))

@@ -62,9 +62,6 @@ TIME_TO_FIRST_ANSWER_TOKEN = _figure(
 PERCEIVED_TIME_TO_FIRST_TOKEN = _figure(
     "perceived_time_to_first_token", SECONDS, "Perceived time to first token",
     "The app's read of the first token minus the start of the call, retries included", _WAIT)
-UNANSWERED_WAIT = _figure(
-    "unanswered_wait", SECONDS, "Unanswered wait",
-    "End minus start of a stream that failed or was cancelled before its first token", _WAIT)
 STREAM_WAIT = _figure(
     "stream_wait", SECONDS, "Stream wait",
     "How long the app waited for a stream's first token or audio, or else for its end", _WAIT, names.WAIT_OUTCOME)
@@ -135,24 +132,15 @@ SERVER_GENERATION_TIME = _figure(
 SESSION_DURATION = _figure(
     "session.duration", SECONDS, "Session duration",
     "From the start of the session until its block and its calls have ended", _WHOLE, names.TEXT_OUTCOME)
-SESSION_TIME_TO_FIRST_TOKEN = _figure(
-    "session.time_to_first_token", SECONDS, "Session time to first token",
-    "The app's first read of a token in any call minus the start of the session", _WAIT)
-SESSION_UNANSWERED_WAIT = _figure(
-    "session.unanswered_wait", SECONDS, "Session unanswered wait",
-    "The duration of a session whose streams gave no token", _WAIT)
-SESSION_STREAM_WAIT = _figure(
-    "session.stream_wait", SECONDS, "Session stream wait",
-    "How long a session with streams waited for its first token, or else for its end", _WAIT, names.WAIT_OUTCOME)
 SESSION_TIME_TO_FIRST_TEXT = _figure(
     "session.time_to_first_text", SECONDS, "Session time to first text",
-    "The app's first read of answer text or audio minus the start of the session", _WAIT)
+    "The session's wait, where it ended in an answer", _WAIT)
 SESSION_TEXT_WAIT = _figure(
     "session.text_wait", SECONDS, "Session text wait",
-    "How long a session waited for its first text, or else for its end", _WAIT, names.TEXT_OUTCOME)
+    "How long the session's user waited for the answer to begin, or else for the end", _WAIT, names.TEXT_OUTCOME)
 SESSION_RETRY_TIME = _figure(
     "session.retry_time", SECONDS, "Session retry time",
-    "The part of other time in which a call was failing or backing off")
+    "The part of other time in which a call was failing, backing off or being waited for in vain")
 SESSION_BLOCKED_TIME = _figure(
     "session.blocked_time", SECONDS, "Blocked time",
     "Time in which the session's event loop was stalled for 50 ms or more. It overlaps the other parts")

@@ -41,7 +41,7 @@ def provider(call: Mapping[str, Any]) -> str:
 def why_no_speed(call: Mapping[str, Any]) -> str:
     if call.get(names.OUTCOME) == "error":
         return f"failed: {_name(call.get(names.ERROR_TYPE, 'unknown error'))}"
-    if "interrupted" in call.get(names.FINISH_REASONS, ()):
+    if "interrupted" in str(call.get(names.FINISH_REASONS)):
         return "the user broke in"
     if call.get(names.OUTCOME) == "cancelled" and call.get(names.WAIT_OUTCOME) == "interrupted":
         return "nobody was waiting for it any more"

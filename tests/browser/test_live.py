@@ -31,7 +31,7 @@ with tokenpace.session("agent"):
 
 
 class Traffic:
-    """Sends `watch` calls to the models m0, m1 and so on, a second apart, and waits until the page has them."""
+    """Sends `watch` calls to the models m0, m1 and so on, ten seconds apart, and waits until the page has them."""
 
     def __init__(self, watch, reader):
         self.watch, self.reader, self.numbers, self.sent = watch, reader, itertools.count(), 0
@@ -40,7 +40,7 @@ class Traffic:
         lines = [
             calllog.entry(
                 cases.call(wait, "token") | {names.MODEL: f"m{each}"} | (more or {}),
-                START + timedelta(seconds=each - ago),
+                START + timedelta(seconds=10 * each - ago),
             )
             for each in itertools.islice(self.numbers, number)
         ]
@@ -51,7 +51,8 @@ class Traffic:
 
 @pytest.fixture
 def traffic(browser):
-    with watching("--ttft", "2s") as watch, reading(browser, f"{watch.url}/#tab=calls") as reader:
+    with watching("--ttft", "2s") as watch, reading(browser, f"{watch.url}/") as reader:
+        reader.go(tab="calls")
         yield Traffic(watch, reader)
 
 
@@ -116,7 +117,7 @@ def test_the_list_holds_still_while_the_reader_is_in_it_and_offers_the_new_calls
 def test_a_long_call_comes_in_at_the_top_and_its_open_details_gain_their_session(traffic):
     reader = traffic.reader
     traffic(60)
-    traffic(1, wait=99.0, ago=90, more={names.SESSION: "agent", names.SESSION_SPAN_ID: "a" * 16})
+    traffic(1, wait=600.0, ago=590, more={names.SESSION: "agent", names.SESSION_SPAN_ID: "a" * 16})
     assert models(reader)[0] == "m60"
     reader.open("Calls", "m60")
     assert reader.details.get_by_role("link", name="agent").count() == 0

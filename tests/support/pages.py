@@ -125,7 +125,7 @@ def reading(browser, url, **options):
         page.goto(url)
         page.locator(".card").first.wait_for()
         yield Reader(page, trouble)
-        assert trouble == []
+        assert trouble == [], trouble
     finally:
         context.close()
 

@@ -92,3 +92,13 @@ def test_a_log_too_long_for_the_page_keeps_its_slowest_and_failed_calls_and_its_
     assert "holds the newest 30 calls" in reader.page.locator("#notes").text_content()
     reader.go(tab="calls", find="503")
     assert reader.column("Calls", "Outcome") == ["error 503"]
+
+
+def test_every_line_that_the_report_takes_is_on_the_page(show, tmp_path):
+    log = write(tmp_path / "calls.jsonl", [stream(model=model) for model in ("plain", "comma", "odd")])
+    plain, comma, odd = log.read_text().splitlines()
+    odd = json.loads(odd) | {names.OUTCOME: "cancelled", names.FINISH_REASONS: True, names.TOOL_CALLS: {"a": 1}}
+    log.write_text(f"{plain}\n\n{comma[:-1]},}}\n{json.dumps(odd)}\n", "utf-8-sig")
+    assert [name.split()[0] for name in show("saved", log).column("Calls", "Model")] == ["odd", "comma", "plain"]
+    log.write_text(f"{plain}\n{comma[:-1]},}}\n")
+    assert [name.split()[0] for name in show("saved", log).column("Calls", "Model")] == ["comma", "plain"]

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 from unicodedata import normalize
@@ -18,7 +18,7 @@ from ..analysis import judge, summariser
 from ..analysis.columns import CALL_FIGURES, OLDER_NUMBERS, SESSION_FIGURES, column
 from ..analysis.objective import Limits, Mark, Objective
 from ..analysis.percentiles import Floats
-from ..analysis.rows import Rows
+from ..analysis.rows import Database, Rows, literal
 
 REST_TIME = Figure(
     "tokenpace.session.rest_time", catalog.SECONDS, "Time in tools and the app", "Other time minus retry time"
@@ -53,6 +53,8 @@ _NOT_TEXTS = frozenset(
         *(names.LOG_FORMAT, names.LOG_TIME, *OLDER_NUMBERS, *names.STANDARD_USAGE.values()),
     )
 )
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
+"""The figures come from the log's rows, so reading them as numbers again would be wasted."""
 
 
 def encode(number: int, calls: Rows, sessions: Rows, lines: Mapping[int, str], objective: Objective | None) -> str:
@@ -74,7 +76,7 @@ def _part(noun: str, rows: Rows, lines: Mapping[int, str], objective: Objective 
         | {_OWN + key: f"CASE WHEN {sql} THEN 1 END" for key, sql in flags.items()}
     )
     found = rows.select("line", "outcome", "section")
-    texts = _texts([lines[line] for line, _, _ in found])
+    texts = _texts(_record(lines[line], rows.database) for line, _, _ in found)
     texts[names.OUTCOME] = {row: outcome for row, (_, outcome, _) in enumerate(found)}
     if objective and objective.on == noun:
         judged = [row for row, (_, _, section) in enumerate(found) if section == noun]
@@ -102,18 +104,25 @@ def _marks(rows: Rows, objective: Objective) -> dict[str, Sequence[str]]:
     return {**columns, **({"wait_mark": [mark.value for mark, _ in marks["ttft"]]} if "ttft" in marks else {})}
 
 
-def _texts(lines: Sequence[str]) -> dict[str, dict[int, Any]]:
+def _record(line: str, database: Database) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        # The log's reader takes a little more than JSON, such as a comma before the closing brace.
+        ((record,),) = database.run(f"SELECT {literal(line)}::JSON::MAP(VARCHAR, VARCHAR)")
+    return record
+
+
+def _texts(records: Iterable[dict[str, Any]]) -> dict[str, dict[int, str]]:
     """Every attribute that is not a figure, known or not: its value in each row that has one."""
-    columns: defaultdict[str, dict[int, Any]] = defaultdict(dict)
-    for row, line in enumerate(lines):
-        record = json.loads(line)
-        if record.get(names.WITHHELD) or record.get(names.OUTCOME) not in ("ok", None):
-            record[f"{_OWN}why_no_speed"] = why_no_speed(
-                {key: each for key, each in record.items() if each is not None}
-            )
+    columns: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    for row, record in enumerate(records):
         for key in record.keys() - _NOT_TEXTS:
             if (value := record[key]) is not None:
                 columns[key][row] = value if type(value) is str else _text(value)
+        if record.get(names.WITHHELD) or record.get(names.OUTCOME) not in ("ok", None):
+            present = {key: value for key, value in record.items() if value is not None}
+            columns[f"{_OWN}why_no_speed"][row] = why_no_speed(present)
     return columns
 
 
@@ -131,8 +140,8 @@ def shown(text: str) -> str:
 def _coded(columns: Mapping[str, Mapping[int, str]], size: int) -> Iterator[dict[str, Any]]:
     """With each distinct value once."""
     for key, values in sorted(columns.items()):
-        distinct: dict[str, int] = {}
-        codes = [distinct.setdefault(value, len(distinct)) for value in values.values()]
+        distinct = {value: code for code, value in enumerate(dict.fromkeys(values.values()))}
+        codes = list(map(distinct.__getitem__, values.values()))
         yield {
             "key": shown(key),
             **_rows(list(values), size),

@@ -206,10 +206,11 @@ export function lateAndDry(rows) {
   // A turn that got no answer has no audio either, so it is known by its model.
   const voices = new Set(calls.derived("spoken", () => calls.rows().filter(spoke)).map((row) => model[row]));
   const turns = rows.filter((row) => spoke(row) || (voices.has(model[row]) && calls.texts(OUTCOME)[row] !== "ok"));
-  if (!turns.length) return null;
   const [limited, marks] = [calls.has(WAIT_MARK), calls.texts(WAIT_MARK)];
   const late = limited ? turns.filter((row) => marks[row] === "missed" || marks[row] === "given up") : turns;
   const dry = turns.filter((row) => gap[row] >= settings.dryFrom);
+  // Among other calls, a few spoken turns come first only if something is wrong with them.
+  if (2 * turns.length <= rows.length && !dry.length && !(limited && late.length)) return null;
   const shown = new Set([...ordered(late, waited).slice(0, FEW), ...ordered(dry, gap).slice(0, FEW)]);
   const caption = sentences(
     `Of ${count(turns.length, "spoken turn")}, ${limited ? `${whole(late.length)} came late or never and ` : ""}${whole(dry.length)} ran dry.`,

@@ -31,7 +31,7 @@ def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) ->
     encoded = batch.encode(0, calls, sessions, dict(zip(numbers, log.lines(numbers), strict=True)), objective)
 
     name, held_from = _names(logs), max(calls_from, sessions_from)
-    source = viewer.conclusions(findings) | {
+    source: dict[str, Any] = viewer.conclusions(findings) | {
         "live": False,
         "name": name + (f", against {_names(baselines)}" if baselines else ""),
         "figure": next((figure.key for figure in findings.calls.figures), None),

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import aiohttp
 import pytest
 from support import bench_server, benching, commands
 from support.commands import TOKENPACE
+from support.guides import code_in
 
 from tokenpace._export import calllog
 
@@ -26,7 +28,7 @@ def serve(tmp_path):
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
         yield lambda **settings: stack.enter_context(
-            bench_server.running(tmp_path / f"requests-{next(numbers)}", **settings)
+            bench_server.running(tmp_path / f"requests-{next(numbers)}", **{"wait": 0, "speed": 1e6, **settings})
         )
 
 
@@ -42,10 +44,10 @@ def bench(tmp_path):
 
 @pytest.fixture
 def bench_plan(tmp_path):
-    def run(*targets, flags=SMALL):
+    def run(*targets, flags=SMALL, **variables):
         tables = ("".join(f"{key} = {json.dumps(value)}\n" for key, value in target.items()) for target in targets)
         (tmp_path / "plan.toml").write_text("".join(f"[[target]]\n{table}" for table in tables))
-        return benching.bench(tmp_path / "log", tmp_path / "plan.toml", *flags)
+        return benching.bench(tmp_path / "log", tmp_path / "plan.toml", *flags, **variables)
 
     return run
 
@@ -92,10 +94,10 @@ def test_the_plan_comes_first_and_warm_up_is_shown_apart(serve, bench):
     assert [line.endswith("(warm-up)") for line in run.err.splitlines()] == [True, True, False, False, False]
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic"])
-def test_a_providers_usual_key_does_not_go_to_another_host(serve, bench, api):
+def test_a_providers_usual_key_does_not_go_to_another_host(serve, bench_plan):
     server = serve()
-    assert bench(server.url, "--api", api, OPENAI_API_KEY="secret", ANTHROPIC_API_KEY="secret").status == 0
+    targets = ({"base_url": server.url, "model": api, "api": api} for api in ("openai", "anthropic"))
+    assert bench_plan(*targets, OPENAI_API_KEY="secret", ANTHROPIC_API_KEY="secret").status == 0
     assert "secret" not in server.log.read_text()
 
 
@@ -108,11 +110,21 @@ def test_headers_are_sent_but_never_saved_or_shown_even_if_the_server_repeats_th
     assert "secret-" not in json.dumps(run) + (tmp_path / "page.html").read_text("utf-8")
 
 
-def test_each_model_is_a_target(serve, bench):
+def test_the_guides_commands_compare_models_plan_a_search_and_replay_a_log(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     server = serve()
-    run = bench(server.url, "--model", "other", "--format", "json")
-    assert [request["body"]["model"] for request in server.requests()] == ["sim"] * 4 + ["other"] * 4
-    assert [result["target"] for result in json.loads(run.out)["results"]] == ["sim", "other"]
+
+    def follow(containing, *more):
+        line = code_in("guides/choosing-a-model.md", containing, "sh").replace("http://localhost:8080", server.url)
+        run = benching.command(*shlex.split(line)[1:], *more)
+        assert run.status == 0, run.err
+        return run.out
+
+    assert "Winners" in follow("--save")
+    assert [request["body"]["model"] for request in server.requests()] == ["small"] * 21 + ["large"] * 21
+    assert "searching from 1 user" in follow("--find", "--dry-run")
+    (tmp_path / "today.jsonl").rename("calls.jsonl")
+    assert "The replay beside the log" in follow("--replay", "--trials", "3")
 
 
 def test_workers_share_one_schedule_and_one_log(serve, bench):
@@ -130,7 +142,7 @@ def test_a_search_shows_its_steps_and_ends_where_the_server_starts_to_refuse(ser
 
 
 def test_a_search_that_starts_where_every_call_times_out_halves(serve, bench):
-    flags = ["--find", "--ttft", "1m", "--concurrency", "4", "--warmup", "0", "--timeout", "300ms"]
+    flags = ["--find", "--ttft", "1m", "--concurrency", "4", "--warmup", "0", "--timeout", "150ms"]
     run = bench(serve(wait=600).url, *flags)
     assert re.findall(r"^Search: sim at (\d) users?: missed", run.err, re.MULTILINE) == ["4", "2", "1"]
     assert (run.status, run.err.count("gave up")) == (1, 1)
@@ -219,7 +231,7 @@ def test_errors_that_share_a_status_keep_their_own_messages_in_warm_up_too(serve
 
 @pytest.mark.parametrize("api", APIS)
 def test_an_error_late_in_a_stream_is_quoted(serve, bench, api):
-    run = bench(serve(break_after=1000, speed=1e6).url, "--api", api, "--warmup", "0", "--trials", "1")
+    run = bench(serve(break_after=1000).url, "--api", api, "--warmup", "0", "--trials", "1")
     assert 'the server reported an error in its reply: "the GPU fell over"' in run.out
 
 
@@ -239,14 +251,14 @@ def test_a_prompt_that_the_server_cut_short_fails_and_only_that_workload_is_give
 
 
 def test_a_server_that_claims_far_more_tokens_than_were_asked_for_fails(serve, bench):
-    run = bench(serve(claim=100, speed=1e4).url, "--output-tokens", "30")
+    run = bench(serve(claim=100).url, "--output-tokens", "30")
     assert (run.status, [call["error.type"] for call in run.log]) == (1, ["excess_output"] * 3)
     assert "claimed 3,000 output tokens where at most 30 were asked for" in run.out
     assert "tok/s" not in run.err
 
 
 def test_a_server_without_counts_gets_no_speed(serve, bench):
-    run = bench(serve(usage=0).url, "--output-tokens", "30", "--concurrency", "2", "--warmup", "0")
+    run = bench(serve(usage=0, speed=100).url, "--output-tokens", "30", "--concurrency", "2", "--warmup", "0")
     assert (run.cell("decode tok/s", "2 users"), run.cell("system tok/s", "2 users")) == (None, None)
     assert "the provider sent no token counts" in run.out
 
@@ -299,7 +311,7 @@ def test_a_run_that_should_not_be_paid_for_sends_nothing(serve, bench, flags, va
 
 
 def test_the_cap_also_holds_against_the_servers_counts(serve, bench):
-    run = bench(serve(speed=1e6).url, "--extra", '{"max_completion_tokens": 200}', "--token-cap", "500")
+    run = bench(serve().url, "--extra", '{"max_completion_tokens": 200}', "--token-cap", "500")
     assert (run.status, len(run.log)) == (1, 2)
     assert "stopped at the token cap: the servers have counted 600 tokens" in run.err
 
@@ -313,7 +325,7 @@ def test_the_cap_also_holds_against_the_servers_counts(serve, bench):
 )
 def test_an_interrupted_run_keeps_and_shows_what_is_done(serve, tmp_path, load, number):
     flags = ["--model", "sim", *SMALL, "--trials", "2000", *load.split(), "--ttft", "1m", "--save", tmp_path / "log"]
-    with commands.running(*TOKENPACE, "bench", "--base-url", serve().url, *flags) as process:
+    with commands.running(*TOKENPACE, "bench", "--base-url", serve(wait=0.02).url, *flags) as process:
         commands.eventually(lambda: len(commands.saved(tmp_path / "log")) >= 12)
         process.send_signal(number)
         assert process.wait(commands.PATIENCE) == 128 + number

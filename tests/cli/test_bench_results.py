@@ -46,6 +46,12 @@ def test_a_rate_that_the_server_cannot_keep_up_meets_no_limit(service, behind):
     assert (found.fell_behind(), found.meets()) == (behind, not behind)
 
 
+def test_a_server_that_falls_behind_misses_even_where_no_call_can_be_judged():
+    behind = run([call(number, 2 * number + 2) for number in range(31)], load=Load(rate=1))
+    (printed,) = json.loads(formats.as_json(outcome(behind, tpot=1)))["results"]
+    assert (printed["meets_limits"], printed["within_limits"]) == (False, None)
+
+
 def test_a_log_that_ends_in_a_burst_does_not_leave_a_server_behind():
     assert not result([call(start, start + 1) for start in (*range(30), *[30] * 20)], load=AS_LOGGED).fell_behind()
 

@@ -94,7 +94,8 @@ class Result(LoadRun):
         """None where the load was cut short, or too few calls have the figures to tell."""
         if not self.standing or self.meets() is None:
             return None
-        return list(self.standing.shares.values())[-1]
+        *_, overall = self.standing.shares.values()
+        return overall if 2 * overall.judged > len(self.calls) else None
 
     def meets(self) -> bool | None:
         """A load passes a limit only if most of its calls have the figure."""

@@ -327,6 +327,19 @@ def test_the_last_silence_of_a_turn_is_a_pause_only_if_it_was_the_servers(seen, 
     assert (seen.call()["longest_pause"] > 0.3) == (not unread)
 
 
+def test_the_time_after_the_server_has_closed_is_no_pause(seen, client):
+    reply = responses_reply(0, 2, gap=0)[:-1]
+
+    def handler(socket):
+        socket.recv()
+        play(socket, reply)
+        socket.close(1011)
+
+    with serving(handler) as address, pytest.raises((ConnectionClosed, TypeError)):
+        converse(client, f"ws://{address}{RESPONSES}", [ASK], len(reply) + 1, late=0.6)
+    assert seen.call()["error.type"] == "close_1011" and seen.call().get("longest_pause", 0) < 0.4
+
+
 def test_an_app_that_closes_in_mid_reply_has_cancelled_it(seen, client):
     with serving(answering(responses_reply(0, 2, gap=0)[:-1])) as address:
         converse(client, f"ws://{address}{RESPONSES}", [ASK], 3)

@@ -50,7 +50,7 @@ class Conversation:
         self._calls: dict[Turn, _Measured] = {}
         self._unread: deque[Bounds] = deque()
         self._caught_up = self._last_arrived = self._last_send = now()
-        self._last_request = -math.inf
+        self._last_request, self._server_closed = -math.inf, math.inf
         self._watch: MessageClock | None = None
         self._is_lost = self._is_over = False
 
@@ -68,8 +68,13 @@ class Conversation:
         at = now()
         if self._is_measured():
             with self._lock:
-                self._unread += self._date(self._ends.feed(data), at)
-                if self._ends.closed:
+                ends = self._ends.feed(data)
+                if not self._ends.closed:
+                    self._unread += self._date(ends, at)
+                else:
+                    *arrivals, close_frame = self._date([*ends, self._ends.fed], at)
+                    self._unread += arrivals
+                    self._server_closed = min(self._server_closed, close_frame.earliest)
                     self.lost()
 
     @guarded
@@ -114,7 +119,7 @@ class Conversation:
         """The app did not close the connection. It can still read what has come, unless the stream is `broken`."""
         if self._is_measured():
             with self._lock:
-                self._is_lost = True
+                self._is_lost, self._server_closed = True, min(self._server_closed, now())
                 if broken or not self._unread:
                     self._end(now(), failed=True)
 
@@ -175,6 +180,7 @@ class Conversation:
                     self._close(turn, step, at)
 
     def _call(self, turn: Turn, measured: _Measured) -> Call:
+        """A turn's call, which has been told if the app has sent a later request."""
         if self._last_request > turn.start.latest:
             measured.open_call.call.moved_on()
         return measured.open_call.call
@@ -209,7 +215,7 @@ class Conversation:
         if not self._is_measured():
             return
         with self._lock:
-            self._is_over, closed = True, Bounds(min(self._silent_until(), at), at)
+            self._is_over, closed = True, Bounds(min(self._silent_until(), self._server_closed, at), at)
             self._stop_watch()
             self._apply(self._dialogue.closed(), at)
             code = self._ends.close_code

@@ -176,7 +176,7 @@ def _generation(request: Request, attempt: CallAttempt) -> Attributes:
     if reason == "no_usage" and attempt.left_early:
         found[names.LEFT_EARLY] = True
     if reason is None and time and written:
-        # Tokens that came with the first were written before the clock started. A few make no odds.
+        # Tokens that came with the first were written before the clock started. A few are within the tolerance.
         early = (sent.first_flight() or 1) - 1 if sent and every and sent.stretch.first is every.first else 0
         found[catalog.GENERATION_SPEED.name] = (written - early if early > TOLERANCE * written else written) / time
         if sent and (speed := _decode_speed(sent)):

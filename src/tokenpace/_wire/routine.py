@@ -22,9 +22,8 @@ _TEXT_KEYS = (
     "|reasoning|reasoning_content|reasoning_text|thinking|summary|tool_plan|arguments|partial_json|input|parameters"
 )
 _UNREAD_STRING_KEYS = "obfuscation|p|created_at|createTime|event_id"
-_UNREAD_NUMBER_KEYS = (
-    "created|sequence_number|index|id|token_id|logprob|log_prob|tokens|token_ids|tokens_predicted|output_ids"
-)
+_UNREAD_NUMBER_KEYS = "created|sequence_number|index|id|token_id|logprob|log_prob|tokens|token_ids|tokens_predicted"
+"""Formats read some of these, but only in a frame that finishes the reply, which is never routine."""
 _COUNT_KEYS = (
     "completion_tokens|total_tokens|candidatesTokenCount|totalTokenCount|generated_token_count|generation_token_count"
 )

@@ -107,13 +107,6 @@ class Call:
                 attempt.first_audio_read if attempt.reply.audio_due else attempt.first_token_read
             ) is None
 
-    @property
-    def awaits_first_read(self) -> bool:
-        """Whether `read` has yet to hear of the first text, or of the first audio that a transcript has promised."""
-        if not (attempt := self._in_flight()):
-            return False
-        return (attempt.first_audio_read if attempt.reply.audio_due else attempt.first_text_read) is None
-
     def attempt_ended(self, closed: Bounds, *, exhausted: bool = False, error: str | None = None) -> None:
         """`exhausted`: the body was read to its end. With neither that nor `error`, the app left."""
         if not (attempt := self._in_flight()):

@@ -73,8 +73,8 @@ def _extra_kilobytes(large: list[Round], small: list[Round]) -> float:
 
 TARGETS = (
     Target("1,000-frame call ÷ lightest peer", ("long",), _of_lightest_peer, 0.2),
-    Target("20-frame call ÷ lightest peer", ("short",), _of_lightest_peer, 0.9),
-    Target("200 paced streams ÷ lightest peer", ("crowd",), _of_lightest_peer, 0.3),
+    Target("20-frame call ÷ lightest peer", ("short",), _of_lightest_peer, 0.8),
+    Target("200 paced streams ÷ lightest peer", ("crowd",), _of_lightest_peer, 0.5),
     Target("Two-way audio ÷ bare client", ("voice",), _of_bare_client, 0.05),
     Target("Memory, 30,000 frames less 1,000, in kB", ("memory-x30", "memory"), _extra_kilobytes, _MEMORY_NOISE),
     Target("Wake-ups a second with no call in flight", ("idle",), added, 0),

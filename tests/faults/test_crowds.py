@@ -24,4 +24,4 @@ pytestmark = [
 )
 def test_a_busy_process_gets_figures_and_none_is_wrong(seen, client, strain, circumstance):
     load = Load(12, strain, first=(0.2, 0.4), lasting=(0.6, 0.8), ramp=0.2, **circumstance)
-    audit(seen, client, load).require(0.6)
+    audit(seen, client, load).require(60, 0, 60)

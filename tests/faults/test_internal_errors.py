@@ -5,7 +5,7 @@ import logging
 
 import pytest
 from opentelemetry.sdk.trace import SpanProcessor
-from support.apps import CHAT_PATH, post, three_stacks
+from support.apps import CHAT_PATH, THREE_STACKS, post, three_stacks
 from support.provider import chat
 from support.sabotage import sabotage
 
@@ -27,8 +27,9 @@ def warnings(caplog):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From objects that were half built.
 def test_an_exception_in_any_hook_leaves_the_reply_as_it_was(provider, backend, client, caplog):
     caplog.set_level(logging.ERROR, "tokenpace")
-    struck, harm = sabotage(provider, backend, client, "stream", lambda count: {(count + 1) // 2}, request_usage=True)
-    assert struck > 100 and harm == {}
+    share, middle_run = (THREE_STACKS.index(client), len(THREE_STACKS)), lambda count: {(count + 1) // 2}
+    struck, harm = sabotage(provider, backend, client, "stream", middle_run, request_usage=True, share=share)
+    assert struck > 50 and harm == {}
 
 
 @three_stacks

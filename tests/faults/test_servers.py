@@ -1,15 +1,17 @@
 """Real servers and process pools: every call is exported once, by the process that made it, with true figures."""
 
+import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.apps import CHAT_PATH, assert_right_or_withheld
+from support.apps import CHAT, CHAT_PATH, as_promised, assert_right_or_withheld
 from support.collector import collecting
 from support.commands import PATIENCE, finish, running
 from support.provider import chat
+from support.telemetry import Attributes
 
 httpx = pytest.importorskip("httpx")
 pytestmark = [pytest.mark.clocked, pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")]
@@ -102,6 +104,40 @@ gevent.joinall(calls, raise_error=True)
 """
     run(code, plays, variables | {"WARM_UP": warm_up.url + CHAT_PATH})
     assert_all_exported(collector, plays, warm_up)
+
+
+@pytest.mark.clocked
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when data arrived")
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "import gevent as green, gevent.monkey; green.monkey.patch_all(); import tokenpace",
+        "import gevent as green, gevent.monkey, tokenpace; tokenpace.instrument(); green.monkey.patch_all()",
+        "import eventlet as green; green.monkey_patch(); import tokenpace",
+    ],
+    ids=["gevent", "gevent after the line", "eventlet"],
+)
+def test_a_hub_that_is_blocked_gets_its_figures(provider, variables, patch):
+    pytest.importorskip(patch.split()[1]), pytest.importorskip("requests")
+    code = f"""
+{patch}
+import json, sys, time, requests
+tokenpace.instrument(on_call=lambda call: print(json.dumps(dict(call))), request_usage=True)
+def block():
+    while True:
+        until = time.monotonic() + 0.15
+        while time.monotonic() < until:
+            pass
+        green.sleep(0.001)
+green.spawn(block)
+requests.post(sys.argv[1], json={CHAT!r})
+"""
+    play = provider.play(chat(first=0.4, lasting=0.5, tokens=50))
+    done = finish(sys.executable, "-c", code, play.url + CHAT_PATH, **variables)
+    assert done.stdout, done.stderr
+    call = Attributes({name.removeprefix("tokenpace."): value for name, value in json.loads(done.stdout).items()})
+    assert call["generation_time"] == as_promised(play.last.generation)
+    assert call["time_to_first_token"] == as_promised(play.last.first_token)
 
 
 def test_gevent_may_patch_after_the_line(collector, variables):

@@ -1,24 +1,29 @@
-"""TLS, a forward proxy and HTTP/2 change neither the reply nor the truth of the figures, for a quick or a slow app."""
+"""TLS, proxies, nginx and HTTP/2 change neither the reply nor the truth of the figures, whatever the app does."""
 
 import asyncio
 import dataclasses
+import socket
 import ssl
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import strains
 from support.apps import (
     CHAT,
     CHAT_PATH,
+    Withheld,
     as_promised,
     assert_not_withheld,
     assert_right_or_withheld,
     drain,
     drain_async,
+    post,
     quick,
 )
-from support.fronts import front
+from support.fronts import SLOW_TUNNEL, front, issue_keys
+from support.nginx import nginx
 from support.provider import Provider, chat
 
 pytestmark = pytest.mark.clocked
@@ -39,9 +44,8 @@ clients = pytest.mark.parametrize("client", ["httpx", "httpx-async", "aiohttp", 
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
-    authority, folder = pytest.importorskip("trustme").CA(), tmp_path_factory.mktemp("keys")
-    authority.cert_pem.write_to_path(folder / "authority.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    pytest.importorskip("trustme")
+    issue_keys(folder := tmp_path_factory.mktemp("keys"))
     return folder
 
 
@@ -182,3 +186,83 @@ def test_http2_streams_that_share_a_connection(provider, over_http2, keys, seen,
     for call in seen.calls(3):
         assert call["withheld"] == "shared_connection" and "perceived_time_to_first_token" in call
         assert_right_or_withheld(call, plays[call["usage.input_tokens"]].last, "shared_connection")
+
+
+# Connecting and uploading are the network's time, even while the app is busy.
+
+
+def assert_counts_from_the_start(seen, served, network):
+    """`network` is the least time that passed before the provider had the request."""
+    call = seen.call()
+    wait = call.get("time_to_first_token")
+    if wait is None and sys.platform == "linux":
+        raise Withheld("the first token")
+    if wait is not None:
+        assert wait > network + served.first_token - 0.05
+        assert call["perceived_time_to_first_token"] > wait - 0.05
+
+
+@clients
+def test_a_slow_tunnel_on_a_busy_app(secure_provider, keys, seen, client):
+    play = secure_provider.play(chat(first=0.6, lasting=0, tokens=3))
+    with front("slow proxy") as proxy, strains.beside("thread spinning"):
+        APPS[client]([play.url + CHAT_PATH], quick, keys, proxy=f"http://127.0.0.1:{proxy.port}")
+    assert_counts_from_the_start(seen, play.last, SLOW_TUNNEL)
+
+
+@clients
+def test_a_slow_name_lookup_on_a_busy_app(provider, backend, client, monkeypatch):
+    def slowly(_, *arguments, real=socket._socket.getaddrinfo):
+        time.sleep(0.4)
+        return real("127.0.0.1", *arguments)
+
+    monkeypatch.setattr(socket._socket, "getaddrinfo", slowly)
+    play, seen = provider.play(chat(first=0.6, lasting=0, tokens=3)), backend.instrument()
+    with strains.beside("thread spinning"):
+        post(client, play.url.replace("127.0.0.1", "localhost") + CHAT_PATH)
+    assert_counts_from_the_start(seen, play.last, 0.4)
+
+
+@clients
+def test_a_long_upload_on_a_busy_app(provider, seen, client):
+    play = provider.play(chat(first=0.3, lasting=0, tokens=3))
+    body = CHAT | {"messages": [{"role": "user", "content": "x" * 1_000_000}]}
+    with front("narrow", provider.port) as narrow, strains.beside("thread spinning"):
+        post(client, play.url.replace(str(provider.port), str(narrow.port), 1) + CHAT_PATH, body)
+    assert_counts_from_the_start(seen, play.last, 0.5)
+
+
+@pytest.fixture(scope="module")
+def behind_nginx(provider, keys):
+    with nginx(provider.port, keys / "server.pem") as url:
+        yield lambda play, route: play.url.replace(provider.url, f"{url}/{route}") + CHAT_PATH
+
+
+def hundred_a_second():
+    """nginx sends these frames some 37 at a time."""
+    return chat(first=0.1, lasting=1.99, tokens=200, text="word " * 40)
+
+
+@pytest.mark.parametrize(
+    ("route", "client", "pace"),
+    [
+        ("stock", "httpx", quick),
+        ("stock", "aiohttp", quick),
+        ("stock", "requests", lambda index: 0.7 * (index == 0)),
+        ("unbuffered", "httpx-async", quick),
+    ],
+)
+def test_nginx_does_not_make_a_model_look_faster(provider, behind_nginx, keys, seen, route, client, pace):
+    play = provider.play(hundred_a_second())
+    APPS[client]([behind_nginx(play, route)], pace, keys)
+    call, true = seen.call(), pytest.approx(200 / play.last.generation, rel=0.05)
+    assert_not_withheld(call)
+    assert (call["generation_speed"], call["decode_speed"]) == (true, true)
+    assert (call["longest_pause"] > 0.3) == (route == "stock")
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp", "requests"])
+def test_gzip_in_nginx_holds_the_reply_and_is_named_for_it(provider, behind_nginx, keys, seen, client):
+    assert APPS[client]([behind_nginx(provider.play(REPLY), "gzip")], quick, keys) == [BODY]
+    assert_not_withheld(seen.call())
+    assert seen.call()["withheld"] == "compressed"

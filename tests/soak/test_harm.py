@@ -18,8 +18,11 @@ pytestmark = [pytest.mark.soak, pytest.mark.parametrize("client", CLIENTS)]
 def test_an_exception_in_any_hook_of_any_kind_of_call(provider, backend, say, client, monkeypatch, caplog):
     monkeypatch.setattr(_guard, "strict", False)
     caplog.set_level(logging.ERROR, "tokenpace")
+    share = list(CLIENTS).index(client), len(CLIENTS)
     results = {
-        (scene, asking): sabotage(provider, backend, client, scene, lambda count: {1, count}, request_usage=asking)
+        (scene, asking): sabotage(
+            provider, backend, client, scene, lambda count: {1, count}, request_usage=asking, share=share
+        )
         for scene, asking in [("stream", True), *((scene, False) for scene in SCENES)]
     }
     harm = {scene: harm for scene, (_, harm) in results.items() if harm}

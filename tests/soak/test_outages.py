@@ -9,7 +9,7 @@ from support.collector import collecting
 from support.commands import running
 from support.provider import chat
 
-pytestmark = [pytest.mark.soak, pytest.mark.clocked]
+pytestmark = pytest.mark.soak
 
 APP = f"""
 import gc, json, statistics, sys, time, httpx, tokenpace

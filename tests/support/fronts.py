@@ -5,6 +5,8 @@ Each runs outside the app's process and reads ahead without limit, so that the p
 
 import asyncio
 import contextlib
+import functools
+import socket
 import ssl
 import sys
 from pathlib import Path
@@ -13,6 +15,8 @@ from urllib.parse import urlsplit
 import h11
 
 from .commands import running
+
+SLOW_TUNNEL = 0.4
 
 
 @contextlib.contextmanager
@@ -29,7 +33,7 @@ def issue_keys(folder):
 
     authority, paths = trustme.CA(), (folder / "authority.pem", folder / "server.pem")
     authority.cert_pem.write_to_path(paths[0])
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(paths[1])
+    authority.issue_cert("127.0.0.1", "localhost").private_key_and_cert_chain_pem.write_to_path(paths[1])
     return paths
 
 
@@ -52,17 +56,30 @@ async def relay(port, delay, reader, writer):
     await asyncio.gather(_copy_late(reader, upstream, delay), _copy_late(upstream_reader, writer, delay))
 
 
-async def proxy(reader, writer):
+async def proxy(reader, writer, delay=0):
     head = await reader.readuntil(b"\r\n\r\n")
     method, target, _ = head.decode().split(" ", 2)
     print(method, flush=True)
     port = urlsplit(target if "//" in target else f"//{target}").port
     upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", port)
     if method == "CONNECT":
+        await asyncio.sleep(delay)
         writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
     else:
         upstream.write(head)
     await asyncio.gather(_copy(reader, upstream), _copy(upstream_reader, writer))
+
+
+async def _narrow(port, reader, writer):
+    """Takes an upload at 2 MB a second, and so holds its sender up as a long round trip would."""
+
+    async def upload():
+        while data := await reader.read(20_000):
+            upstream.write(data)
+            await asyncio.sleep(len(data) / 2e6)
+
+    upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", port)
+    await asyncio.gather(upload(), _copy(upstream_reader, writer))
 
 
 async def _http2(port, reader, writer):
@@ -105,11 +122,17 @@ async def _forward(port, path, body, peer, stream, writer):
 
 async def _serve(kind, port=None, certificate=None):
     handler, tls = proxy, None
-    if kind == "http2":
+    if kind == "slow proxy":
+        handler = functools.partial(proxy, delay=SLOW_TUNNEL)
+    elif kind == "narrow":
+        handler = functools.partial(_narrow, int(port))
+    elif kind == "http2":
         handler, tls = lambda *ends: _http2(int(port), *ends), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate)
         tls.set_alpn_protocols(["h2"])
     server = await asyncio.start_server(handler, "127.0.0.1", 0, ssl=tls)
+    if kind == "narrow":
+        server.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32_768)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import gc
 import itertools
+import math
 import random
 import ssl
 import tempfile
@@ -168,26 +169,35 @@ class Audit:
     calls: int
     most_at_once: int
     finished: int = 0
-    first_tokens: int = 0
+    new: int = 0
+    first_tokens_kept: int = 0
+    first_tokens_new: int = 0
     speeds: int = 0
     figures: int = 0
     unsure: int = 0
     wrong: list = dataclasses.field(default_factory=list)
     withheld: collections.Counter = dataclasses.field(default_factory=collections.Counter)
 
+    @property
+    def shares(self):
+        """In percent: calls with a first-token time on kept and on new connections, and calls with tok/s."""
+        parts = (self.first_tokens_kept, self.calls - self.new), (self.first_tokens_new, self.new)
+        return tuple(100 * part / whole if whole else 100 for part, whole in (*parts, (self.speeds, self.finished)))
+
     def __str__(self):
         reasons = ", ".join(f"{count} {reason}" for reason, count in self.withheld.most_common()) or "none"
+        kept, new, speeds = self.shares
         return (
-            f"{self.calls} calls, {self.most_at_once} at once; first token {self.first_tokens / self.calls:.1%}, "
-            f"tok/s {self.speeds / self.finished:.1%}; {len(self.wrong)} of {self.figures} figures wrong; "
+            f"{self.calls} calls, {self.most_at_once} at once; first token {kept:.1f}% on kept connections and "
+            f"{new:.1f}% on new ones, tok/s {speeds:.1f}%; {len(self.wrong)} of {self.figures} figures wrong; "
             f"withheld: {reasons}; the server was unsure of {self.unsure} calls"
         )
 
-    def require(self, share):
-        """No figure is wrong. At least `share` of calls have a first-token time, and of the finished ones a tok/s."""
+    def require(self, *least):
+        """No figure is wrong, and each of the `shares` is at least as given."""
         assert not self.wrong, "\n".join(self.wrong)
-        if self.first_tokens < share * self.calls or self.speeds < share * self.finished:
-            raise Withheld(f"under {share:.0%}: {self}")
+        if any(share < limit for share, limit in zip(self.shares, least, strict=True)):
+            raise Withheld(f"under {least}: {self}")
 
 
 def audit(seen, client, load):
@@ -227,7 +237,9 @@ def _judge(found, call, truth):
         "longest_pause": Range(*map(max, zip(*gaps, strict=True))) if gaps else Range(0, 0),
     }
     found.unsure += truth.unsure > UNSURE
-    found.first_tokens += "time_to_first_token" in call
+    found.new += call["new_connection"]
+    found.first_tokens_new += "time_to_first_token" in call and call["new_connection"]
+    found.first_tokens_kept += "time_to_first_token" in call and not call["new_connection"]
     if call["outcome"] == "ok":
         found.finished += 1
         assert ("generation_speed" in call) != ("withheld" in call)
@@ -238,6 +250,8 @@ def _judge(found, call, truth):
         # The tokens that came with the first may be left out, and a doubt about those is at most the tolerance.
         counted, together = call["generation_speed"] * call["generation_time"], truth.tokens.count(truth.tokens[0])
         assert len(truth.tokens) - together - 2 <= round(counted) <= len(truth.tokens)
+    if call["outcome"] != "ok":  # Its last silence counts as well, which the server's record does not have.
+        true["longest_pause"] = Range(true["longest_pause"].least, math.inf)
     for name in true.keys() & call.keys():
         found.figures += 1
         least, most = true[name]

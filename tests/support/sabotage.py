@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import sys
+import zlib
 from pathlib import Path
 
 import tokenpace
@@ -83,10 +84,11 @@ SCENES = {
 }
 
 
-def sabotage(provider, backend, client, scene, which, *, request_usage):
+def sabotage(provider, backend, client, scene, which, *, request_usage, share=(0, 1)):
     """Returns how many faults struck, and what the app got wherever that was not what it gets without tokenpace.
 
-    `which` takes the number of times that a function runs, and returns the runs to fail.
+    `which` takes the number of times that a function runs, and returns the runs to fail. With a `share` of
+    (i, n), only every n-th of the functions that all clients have in common is tried, from the i-th.
     """
     reply, body = SCENES[scene]
     url = provider.play(reply).url + CHAT_PATH
@@ -110,6 +112,9 @@ def sabotage(provider, backend, client, scene, which, *, request_usage):
     assert run()[1] == expected
     struck, harm = 0, {}
     for code, count in run()[0].items():
+        is_common = Path(code.co_filename).stem not in _SHELLS
+        if is_common and zlib.crc32(_name(code).encode()) % share[1] != share[0]:
+            continue
         for number in which(count):
             counts, got = run((code, number))
             struck += counts[code] >= number

@@ -1,6 +1,7 @@
 """The adapter for aiohttp. Beneath httpx, as its transport, it only adds what httpx cannot see."""
 
 import asyncio
+import io
 import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -238,11 +239,14 @@ def _identify(route: Route, session: Any, url: Any, kwargs: Keywords) -> CallTar
         return None
     headers = {**session.headers, **CIMultiDict(kwargs.get("headers") or {})}
     body = kwargs.get("data") if kwargs.get("json") is None else kwargs["json"]
+    editable = True
     if isinstance(body, dict) and body is not kwargs.get("json"):
         body = unencoded_form_fields(body.items())
     elif isinstance(body, aiohttp.FormData):
         body = unencoded_form_fields((options["name"], value) for options, _, value in getattr(body, "_fields", ()))
-    return identify(route, url.host, url.port, url.raw_path_qs, body, headers, editable=True)
+    elif isinstance(held := getattr(body, "_data", None), io.BytesIO):  # The reader of AWS's SDK, which signs it.
+        body, editable = held.getvalue()[held.tell() :], False
+    return identify(route, url.host, url.port, url.raw_path_qs, body, headers, editable=editable)
 
 
 def _decompresses(session: Any, kwargs: Keywords) -> bool:

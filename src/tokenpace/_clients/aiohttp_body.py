@@ -16,11 +16,7 @@ class _NoFlowControl:
     """Stands in for the connection, which the source already pauses and resumes."""
 
     _reading_paused = False
-
-    def pause_reading(self, **_: Any) -> None:
-        pass
-
-    resume_reading = pause_reading
+    pause_reading = resume_reading = dict  # Takes any keywords, and costs no Python call for each frame.
 
 
 class MeasuredReader(aiohttp.StreamReader):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from .._guard import guarded
 from .._wire.routes import Route
 from .body import Ending, ending_by
-from .http_client_body import AppReader, Tap, measure
+from .http_client_body import Tap, WireBody, measure
 from .patch import Args, Keywords, Patch, argument, is_patched
 from .scope import Outbound, Scope, outbound
 from .target import CallTarget, find_route, identify
@@ -62,9 +62,9 @@ def get_response(wrapped: Callable[..., Any], connection: Any, args: Args, kwarg
 
 
 def read(wrapped: Callable[..., Any], response: Any, args: Args, kwargs: Keywords) -> Any:
-    """One read of the app's may take many HTTP chunks."""
-    if isinstance(reader := response.fp, AppReader):
-        return reader.read_for_app(wrapped, *args, **kwargs)
+    """A read of so many bytes may span many frames, and the app has none of them until it returns."""
+    if isinstance(wire := getattr(response.fp, "raw", None), WireBody):
+        return wire.read_for_app(response.fp, wrapped, *args, **kwargs)
     return wrapped(*args, **kwargs)
 
 
@@ -152,5 +152,6 @@ PATCHES = {
         Patch("HTTPConnection", "send", send),
         Patch("HTTPConnection", "getresponse", get_response),
         Patch("HTTPResponse", "read", read),
+        Patch("HTTPResponse", "readinto", read),
     )
 }

@@ -3,7 +3,7 @@
 http.client and urllib3 block until they have as many bytes as the app asked for, which hides when they came. So the
 body is tapped beneath them, at the file through which they read the socket:
 
-    socket -> _CountedSocket -> buffer -> _WireBody -> AppReader -> http.client
+    socket -> _CountedSocket -> buffer -> WireBody -> buffer -> http.client
 """
 
 import io
@@ -20,6 +20,7 @@ from .attempt import Attempt
 from .body import AnyBody
 
 _PIECE = 65_536  # More than any TLS record, so that one read is one record.
+_LINE_END = 2
 
 
 class Tap:
@@ -29,7 +30,8 @@ class Tap:
         self.attempt, self.connection, self.reads_response = attempt, weakref.ref(connection), reads_response
         self._watch: Watch | None = None
         self._is_connected = self._is_tls = False
-        self._unread: Callable[[], int] = lambda: 0
+        self._counted: _CountedSocket | None = None
+        self._buffer: Any = None
 
     @guarded
     def connected(self) -> None:
@@ -37,7 +39,7 @@ class Tap:
             socket = getattr(self.connection(), "sock", None)
             self._is_connected, self._is_tls = True, hasattr(socket, "cipher")
             # urllib3 runs TLS inside a proxy's TLS with an object of its own round the real socket.
-            link = Link(getattr(socket, "socket", socket), socket if self._is_tls else None, lambda: self._unread())
+            link = Link(getattr(socket, "socket", socket), socket if self._is_tls else None, self._unread)
             self._watch = self.attempt.connected(link if self.reads_response else Link())
 
     @guarded
@@ -48,21 +50,23 @@ class Tap:
     @guarded
     def count_reads(self, response: Any) -> None:
         if self._watch and type(response.fp) is io.BufferedReader:
-            counted = _CountedSocket(response.fp.raw, self._watch)
-            reader = (_RecordReader if self._is_tls else io.BufferedReader)(counted, _PIECE)
+            self._counted = _CountedSocket(response.fp.raw, self._watch)
+            self._buffer = (_RecordReader if self._is_tls else io.BufferedReader)(self._counted, _PIECE)
             response.fp.detach()
-            response.fp = reader
-            self._unread = lambda: 0 if reader.closed else counted.tell() - reader.tell()
+            response.fp = self._buffer
         elif self._watch:
             self.attempt.connected(Link())  # Its reads cannot be counted after all.
+
+    def _unread(self) -> int:
+        return self._counted.count - self._buffer.tell() if self._counted and not self._buffer.closed else 0
 
 
 @guarded
 def measure(response: Any, attempt: Attempt) -> None:
     headers = response.headers
     if body := attempt.responded(response.status, headers, headers.get("content-encoding", "")):
-        wire = _WireBody(response, body)
-        response.fp = AppReader(wire, body)
+        wire = WireBody(response, body)
+        response.fp = io.BufferedReader(wire)
         if body.edits:
             response.length = None
         for name in body.untrue_headers:
@@ -92,17 +96,17 @@ class _Layer(io.RawIOBase):
 
 class _CountedSocket(_Layer):
     def __init__(self, source: Any, watch: Watch) -> None:
-        self._source, self._pulled, self._count = source, watch.counting(len), 0
+        self._source, self._pulled, self.count = source, watch.counting(len), 0
 
     def tell(self) -> int:
-        return self._count
+        return self.count
 
     def readinto(self, buffer: Any) -> int:
         size: int | None = self._source.readinto(buffer)
         if size is None:  # The buffer would take that for the end.
             raise BlockingIOError
         if size:
-            self._count += size
+            self.count += size
             self._pulled(buffer[:size])
         return size
 
@@ -116,15 +120,15 @@ class _RecordReader(io.BufferedReader):
         return super().read1(size)
 
 
-class _WireBody(_Layer):
+class WireBody(_Layer):
     """Passes the wire's bytes on as they come. What is malformed is left for the client to complain of."""
 
     def __init__(self, response: Any, body: AnyBody) -> None:
         self._source, self._body, self._chunked = response.fp, body, response.chunked
-        self._left = response.length  # Of the body or the HTTP chunk. None between chunks, or with no length given.
+        self._left = response.length  # Of the body, or of the HTTP chunk and its line end. None with no length given.
         self._ready, self._passed = memoryview(b""), 0
         self._error: Exception | None = None
-        self._over = False
+        self._over = self._is_gathering = False
 
     def __del__(self) -> None:
         self._body.dropped()
@@ -132,8 +136,15 @@ class _WireBody(_Layer):
     def tell(self) -> int:
         return self._passed
 
-    def produced(self) -> int:
-        return self._passed + len(self._ready)
+    def read_for_app(self, buffer: Any, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        was_gathering, self._is_gathering = self._is_gathering, True
+        try:
+            result = read(*args, **kwargs)
+        finally:
+            self._is_gathering = was_gathering
+        if self._body.awaits_delivery and not was_gathering:
+            self._body.delivered(0 if buffer.closed else self._passed + len(self._ready) - buffer.tell())
+        return result
 
     def close(self) -> None:
         try:
@@ -148,7 +159,8 @@ class _WireBody(_Layer):
             if self._error and not self._ready:
                 raise self._error
             while not (self._ready or self._over):
-                self._ready = memoryview(self._next())
+                self._body.began = now()
+                self._ready = memoryview(self._next_chunked() if self._chunked else self._next_plain())
         except BaseException as error:
             if not (isinstance(error, Exception) and (held := self._body.closed(error))):
                 self._body.closed()
@@ -160,6 +172,8 @@ class _WireBody(_Layer):
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         self._passed += size
+        if self._body.awaits_delivery and not self._is_gathering:
+            self._body.delivered(len(self._ready))
         return size
 
     def read_ahead(self, wanted: Callable[[], object]) -> None:
@@ -168,7 +182,7 @@ class _WireBody(_Layer):
         try:
             while not self._over and wanted():
                 self._body.began = now()
-                pieces.append(self._next())
+                pieces.append(self._next_chunked() if self._chunked else self._next_plain())
         except Exception as error:
             let_signals_through(error)
             self._error = error
@@ -183,73 +197,33 @@ class _WireBody(_Layer):
             finally:
                 self._sock.settimeout(timeout)
 
-    def _next(self) -> bytes:
-        return self._next_chunked() if self._chunked else self._next_plain()
-
-    def _take(self) -> tuple[bytes, bytes]:
-        """What has come of the body, and what of that the app is to get."""
+    def _next_plain(self) -> bytes:
         data: bytes = self._source.read1(_PIECE if self._left is None else min(self._left, _PIECE))
         if self._left:
             self._left -= len(data)
-        return data, self._body.feed(data) if data else b""
-
-    def _next_plain(self) -> bytes:
-        data, passed = self._take()
         if not data and self._left and self._body.edits:  # urllib3 no longer knows the length to hold it to.
             raise IncompleteRead(b"", self._left)
-        self._over = not data or self._left == 0
+        passed, self._over = self._body.feed(data) if data else b"", not data or self._left == 0
         return passed + self._body.exhausted() if self._over else passed
 
     def _next_chunked(self) -> bytes:
-        edits = self._body.edits  # If so the chunks are made anew, and if not the wire's own go through.
-        if self._left == 0:
-            self._left, line_end = None, self._source.read(2)
-            return b"" if edits else bytes(line_end)
         head = b""
-        if self._left is None:
+        if not self._left:
             head = bytes(self._source.readline(_PIECE))
-            self._left = _size(head)
-            if not self._left:
-                return self._end(broken=self._left is None) + head
-        data, passed = self._take()
-        if not data:
+            if not (size := _size(head)):
+                return self._end(broken=size is None) + head
+            self._left = size + _LINE_END
+        taken: bytes = self._source.read1(min(self._left, _PIECE))
+        if not taken:
             return self._end(broken=True) + head
-        return _framed(passed) if edits else head + data
+        data, self._left = taken[: max(self._left - _LINE_END, 0)], self._left - len(taken)
+        passed = self._body.feed(data) if data else b""
+        # If the body is edited the chunks are made anew, and if not the wire's own go through.
+        return _framed(passed) if self._body.edits else head + taken
 
     def _end(self, *, broken: bool) -> bytes:
         self._over = True
         return _framed(self._body.closed(IncompleteRead(b"")) if broken else self._body.exhausted())
-
-
-def _timed(method: Callable[..., Any]) -> Callable[..., Any]:
-    def read(self: "AppReader", *args: Any) -> Any:
-        return self.read_for_app(method, self, *args)
-
-    return read
-
-
-class AppReader(io.BufferedReader):
-    """A read of so many bytes may span many frames, and the app has none of them until it returns."""
-
-    def __init__(self, wire: _WireBody, body: AnyBody) -> None:
-        super().__init__(wire)
-        self._wire, self._body, self._is_reading = wire, body, False
-
-    def read_for_app(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        is_nested, self._is_reading = self._is_reading, True
-        self._body.began = now()
-        try:
-            result = read(*args, **kwargs)
-        finally:
-            self._is_reading = is_nested
-        if self._body.awaits_delivery and not is_nested:
-            self._body.delivered(0 if self.closed else self._wire.produced() - self.tell())
-        return result
-
-    read = _timed(io.BufferedReader.read)
-    read1 = _timed(io.BufferedReader.read1)
-    readinto = _timed(io.BufferedReader.readinto)
-    readline = _timed(io.BufferedReader.readline)
 
 
 def _size(head: bytes) -> int | None:

@@ -12,10 +12,10 @@ import wrapt
 
 from .. import _runtime
 from .._guard import guarded, warn_once
-from . import connecting, http_client, httpcore, httpx, pools, sdks, urllib3, websockets, workers
+from . import connecting, http_client, httpcore, httpx, pools, sdks, urllib3, urllib3_future, websockets, workers
 from .patch import MARK, Patch
 
-_ADAPTERS = (httpx, httpcore, urllib3, http_client, connecting, websockets, sdks, pools, workers)
+_ADAPTERS = (httpx, httpcore, urllib3, urllib3_future, http_client, connecting, websockets, sdks, pools, workers)
 _MODULES = sorted({"aiohttp", *(name for adapter in _ADAPTERS for name in adapter.PATCHES)})
 
 # These belong to the process and not to a runtime: a hook cannot be withdrawn, nor a wrapper that has been wrapped.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .._guard import guarded
+from .._guard import guarded, warn_once
 from .._wire.routes import Route
 from .attempt import Attempt
 from .body import ending_by
@@ -24,7 +24,9 @@ class _Sender(NamedTuple):
 def urlopen(wrapped: Callable[..., Any], pool: Any, args: Args, kwargs: Keywords) -> Any:
     if route := find_route(argument(args, kwargs, 0, "method"), argument(args, kwargs, 1, "url")):
         args, kwargs = _resume(pool, args, kwargs) or (args, kwargs)
-        if not _is_transport(pool, args, kwargs):
+        if kwargs.get("multiplexed"):  # urllib3-future then returns a promise, and the response is taken elsewhere.
+            warn_once("multiplexed", "calls through a multiplexed niquests session are not measured.")
+        elif not _is_transport(pool, args, kwargs):
             return _send(wrapped, route, pool, args, kwargs)
     return wrapped(*args, **kwargs)
 
@@ -129,9 +131,5 @@ def _note_untapped(attempt: Attempt, response: Any) -> None:
         attempt.unreadable()
 
 
-PATCHES = {
-    "urllib3.connectionpool": (
-        Patch("HTTPConnectionPool", "urlopen", urlopen),
-        Patch("HTTPConnectionPool", "_get_conn", get_connection),
-    )
-}
+_PATCHES = (Patch("HTTPConnectionPool", "urlopen", urlopen), Patch("HTTPConnectionPool", "_get_conn", get_connection))
+PATCHES = {"urllib3.connectionpool": _PATCHES, "urllib3_future.connectionpool": _PATCHES}

@@ -41,7 +41,8 @@ class Counters:
     """Of one connection. Each method gives None once it has closed."""
 
     def __init__(self, connection: Any) -> None:
-        self._socket = connection
+        # The event loops' wrappers add a Python call to each system call.
+        self._socket = inner if type(inner := getattr(connection, "_sock", None)) is socket.socket else connection
         self.identity: bytes = self._socket.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8)
         # uvloop's sockets keep their descriptor's number when closed, and another socket may get that number.
         self._is_safe = type(connection).__module__.partition(".")[0] in ("socket", "ssl", "asyncio", "trio")

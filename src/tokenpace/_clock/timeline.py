@@ -104,4 +104,5 @@ class Timeline:
     def _hides_something(self, before: Bounds, last: Bounds, longest_gap: float) -> bool:
         if before.earliest <= self._flight_ends < last.earliest:
             return True
-        return self._arrivals.is_counted and not trusted(longest_gap, longest_gap - self._longest_gap)
+        can_tell = self._arrivals.is_counted and trusted(longest_gap, last.doubt)
+        return can_tell and not trusted(longest_gap, longest_gap - self._longest_gap)

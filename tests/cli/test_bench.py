@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import time
 
@@ -50,14 +49,6 @@ def bench_plan(tmp_path):
         return benching.bench(tmp_path / "log", tmp_path / "plan.toml", *flags, **variables)
 
     return run
-
-
-@pytest.fixture
-def closed_url():
-    """A port that is ours and takes no connections."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 def messages(server):
@@ -286,8 +277,9 @@ def test_a_bad_key_or_url_gets_one_line(serve, bench, path, settings, flags, lin
     assert line in run.err
 
 
-def test_a_target_that_is_down_gets_one_line_and_the_others_go_on(serve, bench_plan, closed_url):
-    run = bench_plan({"base_url": closed_url, "model": "down"}, {"base_url": serve().url, "model": "up"})
+def test_a_target_that_is_down_gets_one_line_and_the_others_go_on(serve, bench_plan):
+    with commands.dead_url() as closed_url:
+        run = bench_plan({"base_url": closed_url, "model": "down"}, {"base_url": serve().url, "model": "up"})
     assert (run.status, [call["target"] for call in run.log]) == (2, ["up"] * 4)
     line = f"tokenpace: down: cannot connect to {closed_url}/v1/chat/completions: Connection refused"
     assert [each for each in run.err.splitlines() if "down" in each] == [line]

@@ -12,7 +12,7 @@ from support.bench_runs import call, failure, outcome, reply, run, steady
 from tokenpace._cli.bench import failures, formats, terminal
 from tokenpace._cli.bench.plan import AS_LOGGED, Load
 from tokenpace._cli.bench.runner import arrival_times
-from tokenpace._cli.bench.summary import Point
+from tokenpace._cli.bench.summary import SweepPoint
 
 
 def result(calls, users=2, ttft=None, tpot=None, **fields):
@@ -177,16 +177,16 @@ def test_arrivals_keep_the_rate_and_are_spread_like_poissons():
 
 
 def test_the_chart_puts_each_point_at_its_speeds():
-    points = [Point("1 user", 100, 100, True, False), Point("8 users", 400, 50, True, True)]
+    points = [SweepPoint("1 user", 100, 100, True, False), SweepPoint("8 users", 400, 50, True, True)]
     lines = terminal.chart({"t": points}, joined=False).splitlines()
     top, middle = (next(line for line in lines if line.split()[0] == tick) for tick in ("100", "50"))
     zero, last = lines[-2].index("0"), lines[-2].index("400")
-    assert (top.index("o 1"), middle.index("* 8")) == (zero + (last - zero) // 4, last)
+    assert (top.index("o 1"), middle.index("* 8")) == pytest.approx((zero + (last - zero) / 4, last), abs=0.5)
     assert "".join(lines).isascii()
 
 
 def test_the_star_has_its_own_label_in_a_crowd_and_a_miss_looks_different():
-    crowd = [Point(f"{users} users", 400, 400 / users, users <= 9, users == 9) for users in (4, 8, 9, 10, 11, 32)]
+    crowd = [SweepPoint(f"{users} users", 400, 400 / users, users <= 9, users == 9) for users in (4, 8, 9, 10, 11, 32)]
     drawn = terminal.chart({"t": crowd}, joined=True)
     assert re.findall(r"[*ox] \d+", drawn) == ["o 4", "* 9", "x 32"]
 

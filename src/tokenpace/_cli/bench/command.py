@@ -94,7 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
     saver = saving.Saver(arguments.save)
     if arguments.html:
         benchmark.check(arguments.html)
-    feed = terminal.Feed(calls)
+    feed = terminal.ProgressFeed(calls)
 
     def finished(call: MeasuredCall) -> None:
         saver.save(call.record)
@@ -173,7 +173,7 @@ def _planned_load(plan: Plan, workload: Workload, load: Load) -> str:
     return f"{load} ({calls:,} of {len(workload.replay.starts):,} calls, over {format_duration(round(seconds, 1))})"
 
 
-async def _until_stopped(runner: Runner, feed: terminal.Feed) -> int:
+async def _until_stopped(runner: Runner, feed: terminal.ProgressFeed) -> int:
     """Gives the signal that ended the run early, or 0."""
     showing, work = asyncio.create_task(feed.show()), asyncio.create_task(runner.run())
     received: list[int] = []

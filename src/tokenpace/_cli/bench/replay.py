@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ..._core import catalog, names
 from .. import textfiles
-from ..analysis import percentiles, records
+from ..analysis import columns, percentiles, records
 from ..errors import UsageError
 from .plan import MOST_INPUT_TOKENS, MOST_OUTPUT_TOKENS, Load, LoggedTraffic, Plan, Shape, Workload
-from .settings import WARMUP
 
 MOST_CALLS = 1_000_000
 TIMINGS = (catalog.TIME_TO_FIRST_TOKEN, catalog.DURATION, catalog.DECODE_SPEED)
@@ -69,7 +68,7 @@ def _fault(record: records.Record) -> str | None:
         "for embeddings and other operations that write no text": (
             str(record.get(names.OPERATION)) in names.OTHER_OPERATIONS
         ),
-        "for a benchmark's warm-up": record.get(WARMUP) in (True, "true"),
+        "for a benchmark's warm-up": record.get(columns.WARM_UP) in (True, "true"),
         "for failed calls": record.get(names.OUTCOME) == "error",
         "without token counts": not sent or not written,
         "with impossible token counts": not (

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._core import names
+from ..analysis.columns import WARM_UP
 from . import failures, prompts, settings
 from .caller import Caller, CallOrder, MeasuredCall
 from .plan import ALONE, MOST_RATE, MOST_USERS, Load, Plan, Prompt, Target, Workload
@@ -211,7 +212,7 @@ class Runner:
         pairing.opened += opening
         described = settings.describe(self.plan, target, workload, load)
         if kept is pairing.warmups:
-            described[settings.WARMUP] = True
+            described[WARM_UP] = True
         for turn in range(1, workload.turns + 1):
             call = await self._caller.call(CallOrder.of(target, workload, pairing.writer.to_send(prompt)))
             if target not in self._answered and failures.means_wrong_target(call.record):

@@ -8,7 +8,6 @@ from typing import Any
 from .plan import Load, Plan, Target, Workload
 
 PREFIX = "tokenpace.bench."
-WARMUP = PREFIX + "warmup"
 TURN = PREFIX + "turn"
 
 _PRIVATE_NAME = re.compile(r"key|token$|secret|passw|auth|credential|header|system|prompt|content|user", re.IGNORECASE)

@@ -26,7 +26,7 @@ _LIMITS = {"ttft": "first token", "tpot": "time per token"}
 _MESSAGES_SHOWN = 3
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     load: str
     system: float
     per_user: float
@@ -42,7 +42,7 @@ class WorkloadReport(NamedTuple):
     verdicts: list[Verdict]
     ranking: Table | None
     tables: list[Table]
-    curves: dict[str, list[Point]]
+    curves: dict[str, list[SweepPoint]]
     plot_notes: list[str]
     notes: list[str]
 
@@ -263,14 +263,18 @@ def _ranking(ours: Sequence[Result]) -> Table | None:
     return Table("Ranking", headers, lines, 3, caption) if lines else None
 
 
-def _point(result: Result, *, best: bool) -> Point | None:
+def _point(result: Result, *, best: bool) -> SweepPoint | None:
     if not result.good:
-        return Point(str(result.load), 0, 0, result.meets(), best=False, all_failed=True)
+        return SweepPoint(str(result.load), 0, 0, result.meets(), best=False, all_failed=True)
     system, per_user = result.speed and result.speed.tokens, result.per_user_speed()
-    return Point(str(result.load), system, per_user, result.meets(), best) if system and per_user is not None else None
+    return (
+        SweepPoint(str(result.load), system, per_user, result.meets(), best)
+        if system and per_user is not None
+        else None
+    )
 
 
-def _curves(sweeps: Sequence[Sequence[Result]]) -> dict[str, list[Point]]:
+def _curves(sweeps: Sequence[Sequence[Result]]) -> dict[str, list[SweepPoint]]:
     curves = {}
     several_kinds = len({sweep[0].load.kind for sweep in sweeps}) > 1
     for sweep in sweeps:

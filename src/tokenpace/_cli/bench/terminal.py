@@ -13,8 +13,9 @@ from rich.text import Text
 
 from ..._core import names
 from ..._export import rows
+from ..analysis.columns import WARM_UP
 from ..console import Console
-from . import settings, summary
+from . import summary
 from .caller import MeasuredCall
 
 _REFRESH = 0.25
@@ -23,7 +24,7 @@ _CHART_STEPS = 6  # plotille puts a tick on every tenth column.
 _MARKS = "o#+@%&="
 
 
-class Feed:
+class ProgressFeed:
     """Draws a few times a second from the event loop. A thread, or a redraw for each call, would disturb the timing."""
 
     def __init__(self, calls: int | None) -> None:
@@ -71,9 +72,8 @@ class Feed:
 
 def _row(call: MeasuredCall) -> str:
     record = {**call.record, names.MODEL: call.record["target"], names.PROVIDER: call.record["load"]}
-    return rows.row(record, datetime.fromtimestamp(call.start).astimezone()) + "  (warm-up)" * (
-        settings.WARMUP in record
-    )
+    started = datetime.fromtimestamp(call.start).astimezone()
+    return rows.row(record, started) + "  (warm-up)" * (WARM_UP in record)
 
 
 def show(outcome: summary.Outcome) -> None:
@@ -99,20 +99,20 @@ def show(outcome: summary.Outcome) -> None:
             console.out("", table.terminal(), sep="\n")
         if sum(map(len, section.curves.values())) > 1:
             console.out("", chart(section.curves, joined=not console.options.ascii_only), sep="\n")
-        paragraphs([*section.plot_notes, *section.notes])
+            paragraphs(section.plot_notes)
+        paragraphs(section.notes)
         if section.ranking:
             console.out("", section.ranking.terminal(), sep="\n")
         paragraphs([verdict.sentence for verdict in section.verdicts])
 
 
-def chart(curves: Mapping[str, Sequence[summary.Point]], *, joined: bool) -> str:
+def chart(curves: Mapping[str, Sequence[summary.SweepPoint]], *, joined: bool) -> str:
     """Per-user speed against system speed. The lines that join the points are Braille dots, and the rest is ASCII."""
     marks = dict(zip(curves, itertools.cycle(_MARKS)))
     points = [(point, marks[name]) for name, curve in curves.items() for point in curve]
     # The margin keeps the last point and its label inside.
-    right, top = (
-        _axis_end(1.15 * max(speeds)) for speeds in zip(*((p.system, p.per_user) for p, _ in points), strict=True)
-    )
+    right = _axis_end(1.15 * max(point.system for point, _ in points))
+    top = _axis_end(1.15 * max(point.per_user for point, _ in points))
     figure = plotille.Figure()
     figure.width, figure.height, figure.with_colors, figure.origin = _CHART_COLUMNS, _CHART_ROWS, False, False
     figure.x_label, figure.y_label = "system tok/s", "per-user tok/s"
@@ -120,7 +120,7 @@ def chart(curves: Mapping[str, Sequence[summary.Point]], *, joined: bool) -> str
     figure.set_y_limits(0, top)
     figure.register_label_formatter(float, lambda value, chars, delta, left: f"{value:{'<' if left else '>'}{chars},g}")
 
-    def place(point: summary.Point) -> tuple[float, float]:
+    def place(point: summary.SweepPoint) -> tuple[float, float]:
         """plotille rounds down to a cell. With half a cell more, a point stands at the nearest tick."""
         return point.system + right / _CHART_COLUMNS / 2, point.per_user + top / _CHART_ROWS / 2
 

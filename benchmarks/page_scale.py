@@ -64,10 +64,9 @@ def main():
         log, saved = arguments.keep or Path(folder, "calls.jsonl"), Path(folder, "report.html")
         if not log.exists():
             write_log(log, arguments.calls)
-        seconds, cpu, peak = measure(log, ["--format", "html", "--ttft", "60s", "--objective", "90"], saved)
-        print(
-            f"saved page: {saved.stat().st_size / 1e6:.0f} MB, from {cpu:.1f} s of CPU and {peak / 1e6:.0f} MB of memory"
-        )
+        seconds, status = measure(log, ["--format", "html", "--ttft", "60s", "--objective", "90"], saved)
+        if status:
+            return status
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         found = [("saved", "is written", seconds), *(("saved", *step) for step in steps(browser, saved.as_uri()))]
 

@@ -5,11 +5,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from sys import intern
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..._core import catalog, names
 from ..._core.catalog import Figure
@@ -30,6 +31,7 @@ FAILING = summariser.slowest(catalog.DURATION)
 """SQL for whether a row failed or went unanswered."""
 
 _OWN = "tokenpace.page."
+_FIGURES = (*CALL_FIGURES, *SESSION_FIGURES)
 _OWN_NUMBERS = {
     "line": "line",
     "start": "start",
@@ -46,6 +48,15 @@ _FLAGS = {
     "interrupted": "interrupted",
     "unanswered": "unanswered",
     "failing": FAILING,
+    **{f"uncounted.{each.key}": f"{column(each.name)} >= 0 AND NOT ({summariser.counts(each)})" for each in _FIGURES},
+}
+_NUMBERS = {
+    **{each.name: column(each.name) for each in _FIGURES},
+    # A session's row has its duration under a call's name too.
+    catalog.DURATION.name: "CASE WHEN section <> 'session' THEN duration END",
+    REST_TIME.name: REST_TIME_SQL,
+    **{_OWN + key: sql for key, sql in _OWN_NUMBERS.items()},
+    **{_OWN + key: f"CASE WHEN {sql} THEN 1 END" for key, sql in _FLAGS.items()},
 }
 _NOT_TEXTS = frozenset(
     (
@@ -57,32 +68,33 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 """The figures come from the log's rows, so reading them as numbers again would be wasted."""
 
 
-def encode(number: int, calls: Rows, sessions: Rows, lines: Mapping[int, str], objective: Objective | None) -> str:
-    """JSON, all in ASCII. `calls` include the other operations, and `lines` has the text of each row by its line."""
-    parts = [_part("call", calls, lines, objective), _part("session", sessions, lines, objective)]
-    return json.dumps({"number": number, "parts": [part for part in parts if part["size"]]}, separators=(",", ":"))
+def encode(number: int, rows: Rows, lines: Iterable[str], objective: Objective | None) -> str:
+    """JSON, all in ASCII. `lines` are the texts of the rows, in order. Other operations go with the calls."""
+    found = rows.select("section = 'session'", "outcome")
+    is_session = np.array([each for each, _ in found], bool)
+    # The figures come from the rows, and every other attribute, known or not, from the lines.
+    texts: defaultdict[str, list[str | None]] = defaultdict(lambda: [None] * len(found))
+    for row, (line, (_, outcome)) in enumerate(zip(lines, found, strict=True)):
+        record = _record(line, rows.database)
+        for key in record.keys() - _NOT_TEXTS:
+            if (value := record[key]) is not None:
+                texts[key][row] = intern(value if type(value) is str else _text(value))
+        texts[names.OUTCOME][row] = outcome
+        if outcome != "ok" or record.get(names.WITHHELD):
+            present = {key: value for key, value in record.items() if value is not None}
+            texts[f"{_OWN}why_no_speed"][row] = why_no_speed(present)
+    if objective:
+        judged = np.flatnonzero(rows.arrays({"judged": f"section = '{objective.on}'"})["judged"]).tolist()
+        for key, values in _marks(rows.where(f"section = '{objective.on}'"), objective).items():
+            for row, value in zip(judged, values, strict=True):
+                texts[_OWN + key][row] = value
 
-
-def _part(noun: str, rows: Rows, lines: Mapping[int, str], objective: Objective | None) -> dict[str, Any]:
-    figures = CALL_FIGURES if noun == "call" else SESSION_FIGURES
-    flags = _FLAGS | {
-        f"uncounted.{each.key}": f"{column(each.name)} IS NOT NULL AND NOT ({summariser.counts(each)})"
-        for each in figures
-    }
-    numbers = rows.arrays(
-        {each.name: column(each.name) for each in figures}
-        | {REST_TIME.name: REST_TIME_SQL}
-        | {_OWN + key: sql for key, sql in _OWN_NUMBERS.items()}
-        | {_OWN + key: f"CASE WHEN {sql} THEN 1 END" for key, sql in flags.items()}
-    )
-    found = rows.select("line", "outcome", "section")
-    texts = _texts(_record(lines[line], rows.database) for line, _, _ in found)
-    texts[names.OUTCOME] = {row: outcome for row, (_, outcome, _) in enumerate(found)}
-    if objective and objective.on == noun:
-        judged = [row for row, (_, _, section) in enumerate(found) if section == noun]
-        for key, values in _marks(rows.where(f"section = '{noun}'"), objective).items():
-            texts[_OWN + key] = dict(zip(judged, values, strict=True))
-    return {"section": noun, "size": len(found), "columns": [*_coded(texts, len(found)), *_numbers(numbers)]}
+    numbers, coded = rows.arrays(_NUMBERS), {key: _coded(values) for key, values in sorted(texts.items())}
+    parts = [
+        {"section": section, "size": int(own.sum()), "columns": list(_columns(coded, numbers, own))}
+        for section, own in (("call", ~is_session), ("session", is_session))
+    ]
+    return json.dumps({"number": number, "parts": parts}, separators=(",", ":"))
 
 
 def _marks(rows: Rows, objective: Objective) -> dict[str, Sequence[str]]:
@@ -113,19 +125,6 @@ def _record(line: str, database: Database) -> dict[str, Any]:
     return record
 
 
-def _texts(records: Iterable[dict[str, Any]]) -> dict[str, dict[int, str]]:
-    """Every attribute that is not a figure, known or not: its value in each row that has one."""
-    columns: defaultdict[str, dict[int, str]] = defaultdict(dict)
-    for row, record in enumerate(records):
-        for key in record.keys() - _NOT_TEXTS:
-            if (value := record[key]) is not None:
-                columns[key][row] = value if type(value) is str else _text(value)
-        if record.get(names.WITHHELD) or record.get(names.OUTCOME) not in ("ok", None):
-            present = {key: value for key, value in record.items() if value is not None}
-            columns[f"{_OWN}why_no_speed"][row] = why_no_speed(present)
-    return columns
-
-
 def _text(value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
@@ -137,32 +136,31 @@ def shown(text: str) -> str:
     return normalize("NFC", text if text.isprintable() else printable(text))
 
 
-def _coded(columns: Mapping[str, Mapping[int, str]], size: int) -> Iterator[dict[str, Any]]:
-    """With each distinct value once."""
-    for key, values in sorted(columns.items()):
-        distinct = {value: code for code, value in enumerate(dict.fromkeys(values.values()))}
-        codes = list(map(distinct.__getitem__, values.values()))
-        yield {
-            "key": shown(key),
-            **_rows(list(values), size),
-            "texts": list(map(shown, distinct)),
-            "codes": _packed(codes, "<u4"),
-        }
+def _coded(values: list[str | None]) -> tuple[list[str | None], NDArray[np.intp]]:
+    """The distinct values, and each row's place among them. None comes first."""
+    places = {value: place for place, value in enumerate(dict.fromkeys([None, *values]))}
+    return list(places), np.fromiter(map(places.__getitem__, values), np.intp, len(values))
 
 
-def _numbers(columns: Mapping[str, Floats]) -> Iterator[dict[str, Any]]:
-    for key, values in columns.items():
-        if len(rows := np.flatnonzero(~np.isnan(values))):
-            yield {"key": key, **_rows(rows, len(values)), "numbers": _packed(values[rows], "<f8")}
+def _columns(
+    coded: Mapping[str, tuple[list[str | None], NDArray[np.intp]]],
+    numbers: Mapping[str, Floats],
+    own: NDArray[np.bool_],
+) -> Iterator[dict[str, Any]]:
+    """Of the rows that `own` marks. A column has its values, and a bit for each row that says if it has one."""
+    for key, (distinct, places) in coded.items():
+        if (having := places[own] > 0).any():
+            used, codes = np.unique(places[own][having], return_inverse=True)
+            texts = [shown(distinct[place] or "") for place in used.tolist()]
+            packed = _packed(codes, "u1" if len(texts) <= 256 else "<u4")
+            yield {"key": shown(key), "rows": _bits(having), "texts": texts, "codes": packed}
+    for key, values in numbers.items():
+        if (having := ~np.isnan(values[own])).any():
+            yield {"key": key, "rows": _bits(having), "numbers": _packed(values[own][having], "<f8")}
 
 
-def _rows(rows: ArrayLike, size: int) -> dict[str, str]:
-    """Which rows have a value, unless all do: one bit for each."""
-    if np.size(rows) == size:
-        return {}
-    having = np.zeros(size, bool)
-    having[np.asarray(rows, int)] = True
-    return {"rows": _packed(np.packbits(having, bitorder="little"), "u1")}
+def _bits(flags: NDArray[np.bool_]) -> str:
+    return _packed(np.packbits(flags, bitorder="little"), "u1")
 
 
 def _packed(values: ArrayLike, kind: str) -> str:

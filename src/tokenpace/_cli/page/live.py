@@ -91,12 +91,12 @@ class LivePage:
         self._open.update(zip(added, self._unread, strict=True))
         self._unread = []
         rows = self._log.everything.where(f"line >= {added.stop - len(self._open)}")
-        calls, sessions = rows.where("section <> 'session'"), rows.where("section = 'session'")
-        encoded = batch.encode(self._dropped + len(self._full), calls, sessions, self._open, self._objective)
-        return _Batch(encoded.encode(), len(calls), added.stop)
+        lines = (self._open[line] for (line,) in rows.select("line"))
+        encoded = batch.encode(self._dropped + len(self._full), rows, lines, self._objective)
+        return _Batch(encoded.encode(), len(rows.where("section <> 'session'")), added.stop)
 
     def _drop_oldest(self) -> None:
-        while (
+        while self._full and (
             sum(each.calls for each in self._full) - self._full[0].calls >= MOST_CALLS
             or sum(len(each.encoded) for each in self._full) > MOST_BYTES
         ):

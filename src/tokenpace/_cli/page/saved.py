@@ -23,12 +23,11 @@ _COUNTS = ("calls", "awaited", "unanswered", "failing", "cancelled", "errors", "
 
 def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) -> str:
     log, objective = findings.log, findings.judgement and findings.judgement.objective
-    (calls, calls_from), (sessions, sessions_from) = (
-        _held(log.everything.where("section <> 'session'")),
-        _held(log.sessions),
+    (calls, calls_from), (sessions, sessions_from) = map(
+        _held, (log.everything.where("section <> 'session'"), log.sessions)
     )
-    numbers = sorted(line for rows in (calls, sessions) for (line,) in rows.select("line"))
-    encoded = batch.encode(0, calls, sessions, dict(zip(numbers, log.lines(numbers), strict=True)), objective)
+    lines = calls + sessions
+    encoded = batch.encode(0, log.everything.at(lines), log.lines(lines), objective)
 
     name, held_from = _names(logs), max(calls_from, sessions_from)
     source: dict[str, Any] = viewer.conclusions(findings) | {
@@ -48,15 +47,15 @@ def render(findings: Findings, logs: Sequence[str], baselines: Sequence[str]) ->
     return viewer.render(f"tokenpace: {name}", objective, source, checks, frame.data(encoded, "batch"))
 
 
-def _held(rows: Rows) -> tuple[Rows, float]:
-    """The rows that the page holds, since no browser can hold a million; and the time from which it holds all."""
+def _held(rows: Rows) -> tuple[list[int], float]:
+    """The lines that the page holds, since no browser can hold a million; and the time from which it holds all."""
     if len(rows) <= NEWEST + 3 * OLDER:
-        return rows, -inf
+        return [line for (line,) in rows.select("line")], -inf
     newest = rows.last("start", NEWEST)
     (held_from,) = newest.total("min(start)")
     older = rows.where(f"start <= {held_from!r}::DOUBLE")
     worst = older.last("wait", OLDER), older.last("duration", OLDER), older.where(batch.FAILING).last("start", OLDER)
-    return rows.at(line for each in (newest, *worst) for (line,) in each.select("line")), held_from
+    return [line for each in (newest, *worst) for (line,) in each.select("line")], held_from
 
 
 def _whole_log(findings: Findings) -> dict[str, Any]:

@@ -24,13 +24,11 @@ class Part {
       const { rows, numbers, texts, codes } = this.columns.get(key);
       const found = numbers
         ? unpacked(numbers, Float64Array)
-        : Array.from(unpacked(codes, Uint32Array), (c) => texts[c]);
-      let values = found;
-      if (rows) {
-        values = numbers ? new Float64Array(this.size).fill(Number.NaN) : new Array(this.size).fill(null);
-        const bits = unpacked(rows, Uint8Array);
-        for (let row = 0, at = 0; row < this.size; row++)
-          if (bits[row >> 3] & (1 << (row & 7))) values[row] = found[at++];
+        : unpacked(codes, texts.length <= 256 ? Uint8Array : Uint32Array);
+      const values = numbers ? new Float64Array(this.size).fill(Number.NaN) : new Array(this.size).fill(null);
+      const bits = unpacked(rows, Uint8Array);
+      for (let row = 0, at = 0; row < this.size; row++) {
+        if (bits[row >> 3] & (1 << (row & 7))) values[row] = numbers ? found[at++] : texts[found[at++]];
       }
       this.#values.set(key, values);
     }

@@ -9,6 +9,7 @@ import http.client
 import inspect
 import json
 import pickle
+import sys
 import threading
 
 import pytest
@@ -292,7 +293,11 @@ def test_no_python_code_of_ours_runs_in_the_garbage_collector_where_it_would_swa
     before = list(gc.callbacks)
     post("httpx", provider.play(instant()).url + CHAT_PATH)
     (added,) = (callback for callback in gc.callbacks if callback not in before)
-    assert inspect.isbuiltin(added)
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    added("start", {}), added("stop", {})
+    sys.setprofile(None)
+    assert "call" not in events
 
 
 def test_a_patched_method_can_be_pickled_and_copied(seen):

@@ -214,7 +214,7 @@ def shopping(provider):
     vector = document({"data": [{"index": 0, "embedding": [0.5]}], "usage": {"prompt_tokens": 1}}, 0.3)
     trouble = [
         *calls(4, provider.play(refusal(429)), "flaky"),
-        *calls(1, provider.play(refusal(503, retry_in=1), chat()), "flaky", retries=1),
+        *calls(1, provider.play(refusal(503, retry_in=1), chat()), "flaky", retries=1, session="checkout"),
         *calls(1, provider.play(chat(lasting=3, tokens=2)), "flaky"),
         *calls(3, provider.play(completion()), "batch", stream=False),
     ]

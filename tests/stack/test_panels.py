@@ -93,16 +93,17 @@ def test_the_table_of_models(shop):
 
 def test_the_panels_of_sessions(shop):
     counts = marks(shop.sessions, 2, catalog.SESSION_TEXT_WAIT, names.TEXT_OUTCOME)
-    assert shop.panel(SESSIONS, "Sessions") == len(shop.sessions) == 23
-    assert shop.panel(SESSIONS, "Not served") == pytest.approx(1 - counts["met"] / 23)
-    assert shop.panel(SESSIONS, "Given up") == pytest.approx(3 / 23)
+    assert shop.panel(SESSIONS, "Sessions") == len(shop.sessions) == 24
+    assert shop.panel(SESSIONS, "Not served") == pytest.approx(1 - counts["met"] / 24)
+    assert shop.panel(SESSIONS, "Given up") == pytest.approx(3 / 24)
     wait, whole = catalog.SESSION_TEXT_WAIT, catalog.SESSION_DURATION
     for name, figure, percent in (("Wait, median", wait, 50), ("Wait, tail", wait, 95), ("Duration", whole, 50)):
         assert_percentile(shop, shop.panel(SESSIONS, name), figure, figures(shop.sessions, figure), percent)
     parts = catalog.SESSION_MODEL_TIME, catalog.SESSION_RETRY_TIME, catalog.SESSION_OTHER_TIME
-    model, retry, other = (sum(figures(shop.sessions, figure)) / 23 for figure in parts)
+    model, retry, other = (sum(figures(shop.sessions, figure)) / 24 for figure in parts)
     phases = {"model": model, "retry": retry, "other": other - retry}
-    assert shop.panel("Time per session, by phase", by="tokenpace_phase") == pytest.approx(phases)
+    found = shop.panel("Time per session, by phase", by="tokenpace_phase")
+    assert dict.fromkeys(phases, 0) | found == pytest.approx(phases)
 
 
 def test_the_time_in_each_phase_of_a_call(shop):

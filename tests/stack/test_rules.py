@@ -180,15 +180,21 @@ def test_an_alert_on_calls_that_fail_at_once_says_so(promtool):
 
 
 @pytest.mark.parametrize(
-    ("blocked", "cause"),
+    ("grown", "blocked", "cause"),
     [
-        (0.2, "tools and the app's own work. Open a slow trace, and shorten its longest step between calls."),
-        (1.9, "a blocked event loop. Move blocking work to a thread."),
+        (
+            {"other": 2.1},
+            0.2,
+            "tools and the app's own work. Open a slow trace, and shorten its longest step between calls.",
+        ),
+        ({"other": 2.1}, 1.9, "a blocked event loop. Move blocking work to a thread."),
+        ({}, 1.9, "a blocked event loop. Move blocking work to a thread."),
+        ({"model": 10, "other": 0.6}, 3, "model time. Move traffic, or make fewer or shorter calls before the answer."),
     ],
 )
-def test_a_blocked_loop_is_told_from_a_slow_tool(promtool, blocked, cause):
+def test_a_blocked_loop_is_told_from_a_slow_tool_and_from_a_slow_model(promtool, grown, blocked, cause):
     traffic = Traffic().sessions(range(20), text_wait=1, phases={"model": 8, "other": 0.1})
-    traffic.sessions(range(20, 25), text_wait=3, phases={"model": 8, "other": 2.1}, blocked=blocked)
+    traffic.sessions(range(20, 25), text_wait=3, phases={"model": 8} | grown, blocked=blocked)
     labels = {"job": "shop", "tokenpace_session_name": "checkout", "objective": "99% of sessions, 2s, 80ms"}
     summary = (
         "100% of the latest sessions checkout in shop were given up, waited over 2s for their first text, "

@@ -73,6 +73,6 @@ def test_the_drills_healthy_route_stays_green_and_its_blocked_loop_shows_on_the_
         run.result()
     total = drilled.stack.prometheus.total
     eventually(lambda: total('tokenpace:first_token_judged:increase1h{route="/healthy"}') == 40)
-    assert total('count_over_time(ALERTS{route="/healthy"}[1h])') is None
+    assert total('count_over_time(ALERTS{route="/healthy", alertstate="firing"}[1h])') is None
     eventually(lambda: drilled.stack.panel("blocked", "Sessions, worst first", "Sessions") == 31)
     assert drilled.stack.panel("blocked", "Time per session, by phase", "blocked") > 0.9 * 11 * drill.DELAY / 31

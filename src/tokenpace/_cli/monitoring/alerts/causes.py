@@ -13,6 +13,8 @@ from ..promql import PHASE, Window
 WINDOW = "5m"
 _LEAST_GROWTH = 0.1
 """Seconds for each call. A smaller rise is noise."""
+_BLOCKING = 0.75
+"""As in `report`, time in the app is put down to a blocked loop if the loop was blocked for this share of it."""
 
 # For each value of the phase label: its name in a sentence, and what to do when it is the cause.
 _BEFORE_A_TOKEN = {
@@ -109,9 +111,14 @@ class Causes(NamedTuple):
 
     def _top(self, operation: str) -> str:
         name = self._name("phase_seconds", operation)
-        top = f"topk without ({PHASE}) (1, {self._recorded(name)})"
         if not self.threshold.on_sessions:
-            return top
-        # Blocked time is also part of another phase, so it is never the largest. Half of the largest is enough.
-        blocked = self._recorded(name, f'{PHASE}="blocked"')
-        return f"{blocked}\n>= ignoring ({PHASE}) group_left () {top} / 2\nor ignoring ({PHASE}) {top}"
+            return f"topk without ({PHASE}) (1, {self._recorded(name)})"
+        # Blocked time overlaps the other phases, so it does not compete with them. It can only explain the app's own.
+        blocked, other, rest = (
+            self._recorded(name, PHASE + matcher) for matcher in ('="blocked"', '="other"', '!="blocked"')
+        )
+        top = f"topk without ({PHASE}) (1, {rest})"
+        in_the_app = promql.call("", f"{other}\nand {top}")
+        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {in_the_app}"
+        # It stands alone where the stalls were so long that the other phases were withheld.
+        return f"\nor ignoring ({PHASE}) ".join((explains, top, blocked))

@@ -37,7 +37,7 @@ def test_a_call_reaches_prometheus_and_jaeger(native, jaeger, provider, protocol
 
 @pytest.mark.parametrize(("form", "most"), [("native", 1000), ("classic", 10_000)])
 def test_what_eleven_routes_on_three_workers_cost_in_series(request, web_shop, provider, form, most):
-    """Every route on every worker has answered a stream, after a retry. The guide's totals are these, rounded up."""
+    """Every route on every worker has answered a stream, after a retry. The guide gives upper bounds for this."""
     stack, service = request.getfixturevalue(form), f"eleven-{form}"
     with contextlib.ExitStack() as workers, ThreadPoolExecutor(11) as pool:
         for _ in range(3):

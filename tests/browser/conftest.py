@@ -51,10 +51,11 @@ def kind(request):
 
 @pytest.fixture
 def show(chromium, tmp_path):
-    """Opens the page of a log."""
+    """Opens the page of a log. A `tab` without plots opens much sooner."""
     with contextlib.ExitStack() as stack:
 
-        def show(kind, log, *flags):
-            return stack.enter_context(reading(chromium, stack.enter_context(address(kind, tmp_path, log, *flags))))
+        def show(kind, log, *flags, tab=None):
+            url = stack.enter_context(address(kind, tmp_path, log, *flags))
+            return stack.enter_context(reading(chromium, f"{url}#tab={tab}" if tab else url))
 
         yield show

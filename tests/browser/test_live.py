@@ -51,8 +51,7 @@ class Traffic:
 
 @pytest.fixture
 def traffic(browser):
-    with watching("--ttft", "2s") as watch, reading(browser, f"{watch.url}/") as reader:
-        reader.go(tab="calls")
+    with watching("--ttft", "2s") as watch, reading(browser, f"{watch.url}/#tab=calls") as reader:
         yield Traffic(watch, reader)
 
 

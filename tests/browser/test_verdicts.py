@@ -25,7 +25,7 @@ def call(wait, ended_by="token", model="small", speed=100.0, outcome=None, **fig
 def test_every_case_has_its_mark(show, kind, tmp_path, on):
     own = [case for case in cases.CASES if case.on == on]
     log = write(tmp_path / "cases.jsonl", [case.record | {"case": case.name} for case in own])
-    reader = show(kind, log, *LIMIT, "--on", on)
+    reader = show(kind, log, *LIMIT, "--on", on, tab="calls")
     assert_says_what_report_does(reader, log, *LIMIT, "--on", on)
     for case in own:
         reader.go(tab=f"{on}s", find=case.name)
@@ -34,7 +34,7 @@ def test_every_case_has_its_mark(show, kind, tmp_path, on):
 
 def test_every_mix_has_its_verdict(show, tmp_path):
     for number, mix in enumerate(cases.MIXES):
-        reader = show("saved", write(tmp_path / f"{number}.jsonl", mix.records), *LIMIT, "--on", mix.on)
+        reader = show("saved", write(tmp_path / f"{number}.jsonl", mix.records), *LIMIT, "--on", mix.on, tab="calls")
         tone = reader.page.locator("#verdicts p").first.get_attribute("class")
         assert tone == f"verdict {'good' if mix.passes else 'bad'}", mix.name
         reader.page.close()

@@ -117,10 +117,10 @@ def reading(browser, url, **options):
     """Fails if the page logs an error, or asks for anything from elsewhere. `options` are the browser context's."""
     context = browser.new_context(**{"timezone_id": "Asia/Tokyo", "viewport": WIDE, **options})
     context.set_default_timeout(30_000)
-    page, trouble = context.new_page(), []
+    page, trouble, own = context.new_page(), [], (url.partition("#")[0], "data:")
     page.on("pageerror", lambda error: trouble.append(str(error)))
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith((url, "data:")) or trouble.append(request.url))
+    page.on("request", lambda request: request.url.startswith(own) or trouble.append(request.url))
     try:
         page.goto(url)
         page.locator(".card").first.wait_for()

@@ -8,7 +8,7 @@ import { load } from "tokenpace/store.js";
 import { chosen, go } from "tokenpace/view.js";
 
 const POLL = 500;
-/** An answer that has not begun by now means that the command hangs. */
+/** An answer that has not come by now means that the command hangs. */
 const PATIENCE = 3000;
 /** A window that counts back from now moves even when no call comes. */
 const STALE = 10_000;
@@ -41,13 +41,14 @@ async function ask(seen) {
   const since = clock(Date.now() / 1000);
   const late = setTimeout(() => showStatus("warn", `${settings.name} has not answered since ${since}`), PATIENCE);
   try {
-    const response = await fetch(`calls?seen=${seen}`).finally(() => clearTimeout(late));
-    const answer = await response.json();
+    const answer = await (await fetch(`calls?seen=${seen}`)).json();
     const ended = answer ? answer[0].ended : settings.ended;
     showStatus(ended ? "plain" : "good", ended ? `${settings.name}: ${ended}` : `Live: ${settings.name}`);
     return answer;
   } catch {
     showStatus("warn", `${settings.name} has stopped`);
+  } finally {
+    clearTimeout(late);
   }
 }
 

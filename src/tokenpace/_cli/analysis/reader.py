@@ -27,6 +27,7 @@ from .rows import Database, Rows, literal
 _BLOCK_LINES = 10_000
 # No time or speed comes near either bound, and within them no sum or ratio overflows.
 _TINY, _HUGE = 1e-15, 1e15
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
 _POSITIVE = frozenset(figure.name for figure in (*CALL_FIGURES, *SESSION_FIGURES) if figure not in MAY_BE_ZERO)
 _SKIPPED = "tokenpace.skipped"
 """Marks the row that stands in for a damaged line, so that the later ones keep their numbers."""
@@ -47,7 +48,7 @@ class Log:
         self._texts, self._since, self._keep_lines = _texts(by), since, keep_lines
         self._database = Database()
         self._files: list[tuple[str, int]] = []
-        """Under `keep_lines`, each file that was loaded and its number of lines."""
+        """The first file that was loaded, or all of them under `keep_lines`, each with its number of lines."""
         self._first = self._next = self._damaged = 0
         self._database.run(f"CREATE TABLE stored AS {self._query(None)}")
         self._number_lines()
@@ -90,16 +91,17 @@ class Log:
     def lines(self, numbers: Collection[int]) -> Iterator[str]:
         """The text of those rows, in the log's order and as they were written. It needs `keep_lines`."""
         wanted, number = set(numbers), 0
+        end = max(wanted, default=-1) + 1
         for path, count in self._files:
             with open(path, "rb", buffering=1 << 20) as file:
-                for line in islice((line for line in file if not line.isspace()), count):
+                for line in islice((line for line in file if not line.isspace()), min(count, end - number)):
                     if number in wanted:
                         yield line.decode("utf-8-sig").strip()
                     number += 1
 
     def labels(self) -> list[str]:
-        """The user's labels on the first lines: enough for a hint. It needs `keep_lines`."""
-        keys = {key for line in islice(self.lines(range(1000)), 1000) for key in json.loads(line)}
+        """The user's labels on the first lines: enough for a hint."""
+        keys = {key for line in self.lines(range(1000)) for key in json.loads(line)}
         return sorted(key for key in keys if "." not in key and key != names.LOG_TIME)
 
     def default_by(self, *others: "Log") -> tuple[Dimension, ...]:
@@ -147,7 +149,7 @@ class Log:
         except (duckdb.InvalidInputException, duckdb.ConversionException):
             return False
         self._next += count
-        if self._keep_lines:
+        if self._keep_lines or not self._files:
             self._files.append((path, count))
         return True
 
@@ -208,8 +210,9 @@ def _checked(path: str | None, texts: Mapping[str, bool], since: float) -> str:
             columns = {{{", ".join(f"{literal(key)}: '{kind}'" for key, kind in types.items())}}}
         )"""
     possible = {key: f"{raw[key]} BETWEEN {_TINY if key in _POSITIVE else 0} AND {_HUGE}" for key in numbers}
-    # An accent can be stored in two ways, which would make two groups that look the same.
-    columns = [f"nfc_normalize({raw.get(key, 'NULL')}) AS {column(key)}" for key in texts]
+    # An accent in a name can be stored in two ways, which would make two groups that look the same.
+    named = {key for key in texts if key in (names.MODEL, names.PROVIDER, names.SESSION) or key not in TEXTS}
+    columns = [f"{'nfc_normalize' * (key in named)}({raw.get(key, 'NULL::VARCHAR')}) AS {column(key)}" for key in texts]
     columns += [f"CASE WHEN {possible[key]} THEN {raw[key]} END AS {column(key)}" for key in numbers]
     outcome = raw[names.OUTCOME]
     return f"""
@@ -218,7 +221,7 @@ def _checked(path: str | None, texts: Mapping[str, bool], since: float) -> str:
             epoch({raw[names.LOG_TIME]}::TIMESTAMPTZ) AS start,
             CASE
                 WHEN {raw[_SKIPPED]} THEN 'skipped'
-                WHEN format NOT IN {tuple(range(1, FORMAT + 1))} OR coalesce(start NOT BETWEEN -6e10 AND 2.5e11, true)
+                WHEN format NOT IN {tuple(range(1, FORMAT + 1))} OR coalesce(start NOT BETWEEN {_YEAR_1} AND {_YEAR_10000}, true)
                     OR coalesce({outcome} NOT IN {records.OUTCOMES}, "tokenpace.session.duration" IS NULL)
                     THEN error('damaged')
                 WHEN start < '{since}'::DOUBLE THEN 'older'

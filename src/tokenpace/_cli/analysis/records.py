@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from typing import Any
 
+import msgspec
+
 from ..._core import catalog, names
 from ..._export.calllog import FORMAT
 from .. import textfiles
@@ -18,6 +20,8 @@ OUTCOMES = ("ok", "error", "cancelled")
 NOT_TEXT = "\N{REPLACEMENT CHARACTER}"
 _NUMBERS = frozenset((*NUMBERS, *OLDER_NUMBERS))
 _WARNINGS_PER_FILE = 10
+_LONGEST_LINE = 4_000_000
+"""DuckDB reads objects of up to 16 MiB, and a character takes up to four bytes."""
 
 
 class NewerFormat(ValueError):
@@ -28,6 +32,8 @@ def parse(line: str) -> Record:
     """The line's object, with `time` as a datetime. Raises ValueError with words that can follow "line 7"."""
     if NOT_TEXT in line:
         raise ValueError("has bytes that are not UTF-8 text")
+    if len(line) > _LONGEST_LINE:
+        raise ValueError(f"has over {_LONGEST_LINE:,} characters")
     if line.strip() == "[" or line.startswith("[{"):
         raise ValueError("starts a JSON array, which jq -c '.[]' turns into lines")
     try:
@@ -69,9 +75,9 @@ def _number(key: str, value: Any) -> float:
 def _time(value: object) -> datetime:
     """A time with no zone is in UTC, as the format says."""
     try:
-        time = datetime.fromisoformat(str(value).replace("Z", "+00:00") if isinstance(value, str) else "")
+        time = msgspec.convert(value, datetime)
         return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
-    except (ValueError, OverflowError):
+    except (msgspec.ValidationError, UnicodeError, OverflowError):
         raise ValueError("has no `time` in ISO 8601, such as 2026-01-31T09:30:00Z") from None
 
 

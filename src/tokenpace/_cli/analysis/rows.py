@@ -42,7 +42,10 @@ class Database:
     """In memory, with a temporary folder that lasts as long as it does."""
 
     def __init__(self) -> None:
-        self.folder = tempfile.mkdtemp(prefix="tokenpace-")
+        try:
+            self.folder = tempfile.mkdtemp(prefix="tokenpace-")
+        except OSError as error:
+            raise UsageError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self._connection = duckdb.connect(
             config={

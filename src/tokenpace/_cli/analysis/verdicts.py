@@ -101,21 +101,21 @@ def _named(judgement: Judgement, log: Log, prefix: str, most: int) -> list[str]:
     lines = []
     for standing, cause in zip(worst, causes.explain(judgement, worst[:most], log), strict=False):
         fates = {"missed": standing.missed, "given up": standing.given_up}
-        unserved = " and ".join(f"{number:,} {fate}" for fate, number in fates.items() if number)
+        listed = " and ".join(f"{number:,} {fate}" for fate, number in fates.items() if number)
         name = dimensions.name(standing.key or ())
-        lines.append(f"{prefix}{name}: {unserved} of {count(standing.calls, noun)}.{_cause(cause)}")
+        lines.append(f"{prefix}{name}: {listed} of {count(standing.calls, noun)}.{_cause(cause, sum(fates.values()))}")
     return lines + [f"And {len(worst) - most:,} more."] * (len(worst) > most)
 
 
-def _cause(cause: Cause) -> str:
+def _cause(cause: Cause, unserved: int) -> str:
+    """Errors lead if they account for most of the calls that were not served."""
     found = [
         kind + (f" ({detail})" if detail else "") + (f", +{amount(seconds, catalog.SECONDS)}" if seconds else "")
         for (kind, detail), seconds in cause.phases
     ]
-    if cause.errors:
-        found.insert(
-            0, f"{cause.errors.total():,} failed ({', '.join(error for error, _ in cause.errors.most_common(3))})"
-        )
+    if failed := cause.errors.total():
+        errors = ", ".join(error for error, _ in cause.errors.most_common(3))
+        found.insert(0 if 2 * failed >= unserved else len(found), f"{failed:,} failed ({errors})")
     return f" Cause: {'; '.join(found)}." if found else ""
 
 

@@ -106,7 +106,7 @@ def _file(arguments: argparse.Namespace, findings: Findings, shown: Sequence[Fig
 def _find(arguments: argparse.Namespace, chosen: Sequence[Figure], shown: Sequence[Figure]) -> Findings:
     wanted, by = objective.from_arguments(arguments), dimensions.from_arguments(arguments)
     since = time.time() - arguments.since if arguments.since else -inf
-    log = _read(arguments.logs, by, since, keep_lines=arguments.format == "html" or bool(by))
+    log = _read(arguments.logs, by, since, keep_lines=arguments.format == "html")
     _check_labels(by, log)
     if arguments.format in ("table", "markdown"):
         shown = (*shown, *tables.OVERVIEW_FIGURES)

@@ -156,7 +156,7 @@ def lapses(findings: Findings) -> list[str]:
         errors.update(group.errors)
         withheld.update({names.WITHHELD_REASONS.get(reason, reason): n for reason, n in group.withheld.items()})
         later = max(group.cancelled - group.given_up - group.interrupted, 0)
-        cancelled.update({"given up": group.given_up, "interrupted": group.interrupted, "left after a token": later})
+        cancelled.update({"before a token": group.given_up, "interrupted": group.interrupted, "after a token": later})
     return [
         f"{title}: {'; '.join(f'{cause} ({number:,})' for cause, number in causes.most_common())}."
         for title, causes in (("Failed", errors), ("Cancelled", +cancelled), ("No generation speed", withheld))

@@ -11,8 +11,9 @@ import statistics
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from support import bench_server, benching
+from support import bench_server, benching, fronts
 from support.apps import Withheld, as_promised
+from support.nginx import nginx
 
 pytestmark = pytest.mark.clocked
 
@@ -136,6 +137,25 @@ def test_a_rate_beyond_the_servers_capacity_finds_that_capacity(bench, rate, set
     assert "the server fell behind" in run.out
 
 
+def test_a_route_behind_a_buffering_proxy_wins_no_speed(tmp_path):
+    pytest.importorskip("trustme")
+    authority, certificate = fronts.issue_keys(tmp_path)
+    with (
+        bench_server.running(tmp_path / "server", speed=1000, wait=0, tag=1) as server,
+        nginx(int(server.url.rpartition(":")[2]), certificate) as url,
+    ):
+        routes = (f'[[target]]\nbase_url = "{url}/{name}/v1"\nmodel = "{name}"\n' for name in ("stock", "unbuffered"))
+        (tmp_path / "plan.toml").write_text("".join(routes))
+        flags = ["--input-tokens", "20", "--output-tokens", "400", "--trials", "3", "--warmup", "0"]
+        run, printed = benching.bench_json(tmp_path / "log", tmp_path / "plan.toml", *flags, SSL_CERT_FILE=authority)
+    assert run.status == 0, run.err
+    # nginx holds the first 120 tokens or so back, and then the rest seems to come in less time than it took.
+    timed = each_calls_speed(run, server.replies())
+    assert "stock" not in [contest["winner"] for contest in printed["winners"] if contest["figure"] == "decode_speed"]
+    if not timed:
+        raise Withheld(run.out)
+
+
 def test_a_baseline_flags_a_slowdown_of_15_percent(bench, tmp_path):
     flags, medians = "--input-tokens 20 --output-tokens 41 --concurrency 10 --warmup 0", []
     for name, speed in {"old": 100, "slower": 85}.items():
@@ -165,11 +185,10 @@ def test_each_step_of_a_search_is_judged_as_the_servers_record_has_it(bench):
 
 @pytest.mark.soak
 def test_it_finds_the_capacity_of_a_server_that_queues(bench):
-    run, _ = bench("--concurrency 5 --output-tokens 41 --trials 17", speed=100, slots=3, wait=0.1)
-    # This server's slots keep to their schedule even when it runs late.
+    run, replies = bench("--concurrency 5 --output-tokens 41 --trials 17 --warmup 0", speed=100, slots=3, wait=0.1)
     check(
-        (run.cell("system tok/s", "5 users"), close_to(3 * 41 / 0.5)),
-        (run.cell("per-user tok/s", "5 users"), close_to(100)),
+        (run.cell("system tok/s", "5 users"), close_to(41 * served(replies, 5))),
+        (run.cell("per-user tok/s", "5 users"), close_to(statistics.median(reply.speed for reply in replies))),
     )
 
 

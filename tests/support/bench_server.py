@@ -2,7 +2,7 @@
 
 It runs in a process of its own, so that the client's work cannot slow it. A token is a word. Each call waits for one of
 `slots`, spends `wait` plus its input over `prefill` on the prompt, and then gets `speed` tokens a second, or an equal
-share of `capacity` if that is less. Tokens are due at set times, so a late one does not delay those after it.
+share of `capacity` if that is less. Tokens are due at set times after the first, so a late one delays no other.
 Its cache holds the start of every earlier prompt, to the word. A starved server misses its times, so it records them.
 """
 
@@ -307,6 +307,8 @@ class Server:
             nonlocal due
             due += settings.wait + prefill_time
             yield due
+            # Catching up after a late first token would send a burst, which is what a buffering proxy does.
+            due = time.monotonic()
             self.decoding += 1
             for number in range(settings.break_after or reply.count):
                 if number:

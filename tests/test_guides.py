@@ -136,12 +136,13 @@ def test_the_reference_has_the_codes_figures_and_limits():
     text = " ".join((DOCS / "reference/api.md").read_text(encoding="utf-8").split())
     figures = text.partition("### A session's figures")[2].partition("###")[0]
     in_code = {key.removeprefix("session.") for key in catalog.FIGURES if key.startswith("session.")}
-    assert set(re.findall(r"\| `(\w+)` \|", figures)) - in_code == {"calls"}
+    assert set(re.findall(r"\| `(\w+)` \|", figures)) == {*in_code, "calls"}
     for phrase in (
         f"newest {KEPT_CALLS:,} finished calls",
         f"process's newest {MOST_KEPT:,}",
         f"stalled for {stalls.SHORTEST_STALL * 1000:.0f} ms",
         f"every {stalls.PERIOD * 1000:.0f} ms",
-        f"within {RACE_MARGIN} s",
+        f"{RACE_MARGIN} s after its end",
+        f"Within {RACE_MARGIN} s",
     ):
         assert phrase in text

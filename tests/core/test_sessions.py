@@ -200,9 +200,15 @@ def test_a_classifiers_reply_is_no_answer_if_the_next_call_or_the_session_fails(
     assert wait(call(0, 2), unanswered(3, 4, outcome)) == wait(call(0, 2), block=outcome) == outcome
 
 
-@pytest.mark.parametrize("dropped", [3.1, 8.1], ids=["at its first token", "at its end"])
+@pytest.mark.parametrize("dropped", [3.1, 5, 8.1], ids=["at its first token", "during its reply", "at its end"])
 def test_a_call_that_is_dropped_when_another_answers_has_lost_a_race(dropped):
     assert describe(unanswered(0, dropped, "cancelled"), stream(2, 3, 8))["lost_races"] == 1
+
+
+@pytest.mark.parametrize("dropped", [1.1, 4.1], ids=["to the first token", "to the end"])
+def test_a_race_may_have_several_runners_with_tokens(dropped):
+    runners = stream(0, 1, dropped, outcome="cancelled"), stream(0, 1.05, 4)
+    assert describe(*runners, unanswered(0, dropped, "cancelled"))["lost_races"] == 1
 
 
 def test_the_loser_of_a_race_does_not_make_its_session_unanswered():
@@ -212,7 +218,8 @@ def test_the_loser_of_a_race_does_not_make_its_session_unanswered():
 def test_a_deadline_or_a_failure_is_no_lost_race():
     for loser, others in [
         (unanswered(2, 2.1, "cancelled"), [stream(0, 1.95, 2)]),  # The other had answered before it began.
-        (unanswered(0, 5, "cancelled"), [stream(0, 1, 9)]),
+        (unanswered(0, 5, "cancelled"), [stream(0, 1, 2)]),
+        (unanswered(0, 5, "cancelled"), [stream(0, 1, 9), stream(0, 2, 9)]),  # A batch that is still streaming.
         (unanswered(0, 5, "cancelled"), [stream(0, 1, 2), stream(4, 4.9, 6)]),  # A batch.
         (unanswered(0, 5, "cancelled"), [call(4, 4.9, operation="embeddings")]),
         (unanswered(0, 5, "error"), [stream(0, 4.9, 9)]),

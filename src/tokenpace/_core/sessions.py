@@ -1,7 +1,7 @@
 """Adds the calls of one session up into the session's figures. It reads no clock: every event comes with its time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from . import catalog, names
@@ -11,14 +11,28 @@ from .figures import Attributes
 from .session_wait import SessionWait, first_text
 
 RACE_MARGIN = 0.25
-"""Seconds within which an app drops the loser of a race. A call that it drops at another time has met a deadline."""
+"""Seconds that an app may take to drop the loser of a race, once the race is decided."""
 
 
-class _Rival(NamedTuple):
-    """A call that had a token while another was waiting."""
+class _Rivals(NamedTuple):
+    """The calls that had their first token while another was waiting for its own."""
 
-    first_token: float
-    ended: float
+    number: int = 0
+    first_token: float = math.inf
+    first_end: float = math.inf
+
+    def plus(self, token: float, ended: float = math.inf) -> "_Rivals":
+        return _Rivals(self.number + 1, min(self.first_token, token), min(self.first_end, ended))
+
+    def beat(self, dropped: float) -> bool:
+        """Whether they are why the waiting call was dropped then, and not a deadline.
+
+        An app may take a lone rival for the winner at any point of its reply. Several may be a batch, in which some
+        call or other is always being answered, so only the first token of all and the first end decide a race.
+        """
+        if self.number == 1:
+            return self.first_token <= dropped <= self.first_end + RACE_MARGIN
+        return any(at <= dropped <= at + RACE_MARGIN for at in (self.first_token, self.first_end))
 
 
 @dataclass(slots=True)
@@ -27,8 +41,8 @@ class _Meanwhile:
 
     output: float | None = None
     """The first output after the call's first text."""
-    rival: _Rival | None = None
-    """Of the calls that have ended, the first to have had a token."""
+    rivals: _Rivals = field(default_factory=_Rivals)
+    """Those that have ended."""
 
 
 class SessionTally:
@@ -63,18 +77,15 @@ class SessionTally:
                     self.awaits_output = True
 
     def lost_race(self, call: Call, record: CallRecord) -> bool:
-        """Whether the app dropped a call with no token as soon as another had its first token, or its whole reply.
-
-        Only the first rival counts. In a batch, some call or other has always just been answered.
-        """
+        """Whether the app dropped a call with no token because another was answered first."""
         if record.attributes[names.OUTCOME] != "cancelled" or _had_token(call, record):
             return False
-        rivals = [rival] if (rival := self.open_calls[call].rival) else []
+        rivals = self.open_calls[call].rivals
         for other in self.open_calls.copy():
             token = _first_token(other)
             if token is not None and token >= record.start and _writes_tokens(other):
-                rivals.append(_Rival(token, math.inf))
-        return bool(rivals) and any(0 <= record.ended - at <= RACE_MARGIN for at in min(rivals))
+                rivals = rivals.plus(token)
+        return rivals.beat(record.ended)
 
     def close(self, call: Call, record: CallRecord, *, lost_race: bool = False) -> None:
         self.calls, self.awaits_output = self.calls + 1, True
@@ -126,11 +137,10 @@ class SessionTally:
         token = _first_token(call)
         if token is None and record.attributes[names.OUTCOME] == "ok":  # A whole reply has all its tokens at its end.
             token = record.ended
-        if token is not None and self.open_calls:
-            rival = _Rival(token, record.ended)
+        if token is not None:
             for other, meanwhile in self.open_calls.copy().items():
                 if other.start <= token:
-                    meanwhile.rival = min(meanwhile.rival or rival, rival)
+                    meanwhile.rivals = meanwhile.rivals.plus(token, record.ended)
 
 
 def _writes_tokens(call: Call) -> bool:

@@ -6,12 +6,19 @@ its own entry out, so blocks may end in any order, and a generator can take its 
 A block in a generator puts its entry into the context of the code that drives the generator, but may end in another:
 asyncio closes an abandoned generator in a task of its own, and any thread may close one. The entry is then *stranded*.
 It is taken out when the driver's context is next read. Tasks that were made inside the block have copies, and keep it.
+
+A generator's next step may also run in a context that never had the entry: FastAPI gives each step of a sync generator
+a new one. So a block in a generator also holds wherever that generator's frame is on the stack.
 """
 
 import contextvars
 import gc
-from collections.abc import Sequence
+import inspect
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from types import CodeType, FrameType
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -21,6 +28,9 @@ from opentelemetry.context import Context
 from ._clock.stalls import running_asyncio_loop
 from ._guard import Ignoring
 from ._open_session import Labels, OpenSession, Session
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_RESUMABLE = _GENERATOR | inspect.CO_COROUTINE
 
 
 @dataclass(eq=False, slots=True)
@@ -38,17 +48,46 @@ class Entry:
     loop: Any = None
     """The asyncio loop on which the block began."""
     is_stranded: bool = False
+    generator: CodeType | None = None
+    """The code of the generator that holds the block, if one does."""
+    frame: int = 0
+    """The id of the frame that holds the block. The frame itself could keep an abandoned generator alive."""
+    order: int = field(default_factory=itertools.count().__next__)
 
 
 entered: contextvars.ContextVar[tuple[Entry, ...]] = contextvars.ContextVar("tokenpace.entered", default=())
 
 
+_in_generators: dict[int, tuple[Entry, ...]] = {}
+"""The open blocks in generators, by `Entry.frame`."""
+
+
 def entries() -> tuple[Entry, ...]:
     """The blocks that hold here, outermost first."""
+    here = in_context()
+    if _in_generators and (missing := [entry for entry in _on_stack() if entry not in here]):
+        return tuple(sorted((*here, *missing), key=lambda entry: entry.order))
+    return here
+
+
+def in_context() -> tuple[Entry, ...]:
+    """Those of them that the context holds."""
     for entry in reversed(entered.get()):
         if entry.is_stranded and _began_here(entry):
             _take_out(entry)
     return entered.get()
+
+
+def _on_stack() -> Iterator[Entry]:
+    """The blocks of the generators that are running here. In a task, the search ends at the event loop's frames."""
+    frame: FrameType | None = sys._getframe()
+    is_in_task = False
+    while frame and (frame.f_code.co_flags & _RESUMABLE or not is_in_task):
+        is_in_task = is_in_task or bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
+        for entry in _in_generators.get(id(frame), ()):
+            if entry.generator is frame.f_code:
+                yield entry
+        frame = frame.f_back
 
 
 def sessions_in(blocks: Sequence[Entry]) -> list[OpenSession]:
@@ -59,13 +98,21 @@ def labels_in(blocks: Sequence[Entry]) -> list[Labels]:
     return [each.labels for each in blocks]
 
 
-def enter(entry: Entry) -> None:
-    entry.token, entry.loop = entered.set((*entries(), entry)), running_asyncio_loop()
+def enter(entry: Entry, frame: FrameType) -> None:
+    """Begins a block that `frame` holds."""
+    entry.token, entry.loop = entered.set((*in_context(), entry)), running_asyncio_loop()
+    entry.frame = id(frame)
+    # The generator of a `contextmanager` is suspended while the code that its block is meant for runs.
+    if frame.f_code.co_flags & _GENERATOR and frame.f_back and frame.f_back.f_globals.get("__name__") != "contextlib":
+        entry.generator = frame.f_code
+        _in_generators[entry.frame] = (*_in_generators.get(entry.frame, ()), entry)
 
 
 def leave(entry: Entry) -> None:
     """Ends a block, in whichever context."""
     loop, entry.loop = entry.loop, None
+    if entry.generator and (rest := tuple(each for each in _in_generators.pop(entry.frame, ()) if each is not entry)):
+        _in_generators[entry.frame] = rest
     _take_out(entry)
     if _began_here(entry):
         return
@@ -76,7 +123,7 @@ def leave(entry: Entry) -> None:
         for context in gc.get_referents(entry.token):
             if isinstance(context, contextvars.Context):
                 with Ignoring(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(entries, context=context)
+                    loop.call_soon_threadsafe(in_context, context=context)
 
 
 def _began_here(entry: Entry) -> bool:

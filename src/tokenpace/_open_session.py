@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
@@ -71,6 +72,8 @@ class OpenSession:
         self.left = False
         self.sees_output = False
         """Whether all that the session gives its user passes through `output`."""
+        self.outer_trace = otel_context.get_current()
+        """OpenTelemetry's context from before the session."""
         self._labels, self._outer, self._conversation = labels, outer, conversation
         self._start = self._latest = now()
         self._stalls = StallWatch()
@@ -134,9 +137,13 @@ class OpenSession:
         return found
 
     def as_parent(self) -> Context | None:
-        """The parent of a span that starts inside, if not the current span. A pool's thread has no current span."""
-        is_missing = trace.get_current_span() is trace.INVALID_SPAN
-        return trace.set_span_in_context(self.span) if is_missing else None
+        """The parent of a span that starts inside, if not the current span.
+
+        A span that the app has opened since the session began stays the parent. A pool's thread has no current span.
+        """
+        current = trace.get_current_span()
+        is_ours = current is trace.INVALID_SPAN or current is trace.get_current_span(self.outer_trace)
+        return trace.set_span_in_context(self.span) if is_ours else None
 
     @guarded
     def output(self, chunk: object) -> None:

@@ -1,6 +1,7 @@
 """`labels` and `session`."""
 
 import asyncio
+import contextlib
 import contextvars
 import gc
 import inspect
@@ -169,20 +170,62 @@ def in_new_context(function, *arguments):
     return contextvars.copy_context().run(function, *arguments)
 
 
-def test_generators_that_share_a_block_and_change_context_end_their_own_sessions_and_warn(seen, caplog):
+def test_generators_that_share_a_block_and_change_context_keep_their_own_sessions(seen, caplog):
     shared = tokenpace.session("stream")
 
     def events(calls):
         with shared:
+            yield
             for _ in range(calls):
                 call()
-            yield
 
     generators = [events(1), events(2)]
     for generator in (*generators, *reversed(generators)):
         in_new_context(next, generator, None)
-    assert [each["session.calls"] for each in seen.sessions()] == [2, 1]
-    assert len(caplog.records) == 1 and "Decorate the generator" in caplog.text
+    assert [each["session.calls"] for each in seen.sessions()] == [2, 1] and not caplog.records
+
+
+def test_a_block_in_a_generator_that_changes_context_holds_in_its_steps_and_nowhere_else(seen):
+    def steps(pool):
+        with tokenpace.labels(tenant="a", step="outer"):
+            yield
+            with tokenpace.labels(step="inner"):
+                call()
+            yield pool.submit(call).result()
+        call()
+
+    with ThreadPoolExecutor(1) as pool:
+        generator = steps(pool)
+        for _ in range(3):
+            in_new_context(next, generator, None)
+            call()
+    found, outside = [(each.get("tenant"), each.get("step")) for each in seen.calls(6)], (None, None)
+    assert found == [outside, ("a", "inner"), ("a", "outer"), *[outside] * 3]
+
+
+def test_so_does_one_in_an_async_generator_whose_first_step_has_a_task_of_its_own(seen):
+    async def steps():
+        async with tokenpace.labels(tenant="a"):
+            yield
+            yield await coroutine(None)
+
+    async def app():
+        await asyncio.ensure_future(anext(generator := steps()))
+        call()
+        await collect(generator)
+
+    asyncio.run(app())
+    assert [each.get("tenant") for each in seen.calls(2)] == [None, "a"]
+
+
+def test_a_generator_that_runs_an_event_loop_lends_its_block_to_no_earlier_task(seen):
+    def steps(task):
+        with tokenpace.labels(tenant="a"):
+            yield loop.run_until_complete(task)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        list(steps(loop.create_task(coroutine(None))))
+    assert "tenant" not in seen.call()
 
 
 def test_a_call_after_its_session_has_ended_is_not_its_and_warns_once(seen, caplog):

@@ -203,6 +203,36 @@ def test_an_exception_in_a_wsgi_body_goes_through(seen):
     assert seen.sessions()[0]["error.type"] == "ZeroDivisionError"
 
 
-def test_the_middleware_stands_aside_while_tokenpace_is_off(app):
-    body = iter([b"piece"])
-    assert serve_wsgi(body) is body and visit(tokenpace.ASGIMiddleware(app), "/v1/rooms/7").status_code == 200
+def test_an_app_that_uses_its_session_also_runs_while_tokenpace_is_off(app):
+    def pieces():
+        tokenpace.current_session().answered()
+        yield b"%d calls" % len(tokenpace.current_session().calls)
+
+    app.get("/figures")(lambda: next(pieces()))
+    assert list(serve_wsgi(pieces())) == [b"0 calls"]
+    assert visit(tokenpace.ASGIMiddleware(app), "/figures").json() == "0 calls"
+
+
+def test_blocks_in_a_sync_generator_hold_in_all_its_steps(seen, app, fastapi, caplog):
+    def pieces(tenant):
+        with tokenpace.labels(tenant=tenant), tokenpace.session("answer"):
+            yield "searching"
+            call()
+            yield "text"
+        call()
+
+    app.get("/chat")(lambda tenant: fastapi.responses.StreamingResponse(pieces(tenant)))
+    with seen.tracer_provider.get_tracer("app").start_as_current_span("server"):
+        visit(tokenpace.ASGIMiddleware(app), "/chat?tenant=a")
+    found = [(each.get("tenant"), each["session.name"]) for each in seen.calls(2)]
+    assert found == [("a", "answer"), (None, "GET /chat")] and not caplog.records
+
+
+def test_a_block_in_a_sync_dependency_is_warned_of(seen, app, fastapi, caplog):
+    def tenant():
+        with tokenpace.labels(tenant="a"):
+            yield
+
+    app.get("/chat", dependencies=[fastapi.Depends(tenant)])(call)
+    visit(app, "/chat")
+    assert len(caplog.records) == 1 and "async def" in caplog.text

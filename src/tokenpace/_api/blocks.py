@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, Generic, TypeVar, cast
 
 from opentelemetry import context as otel_context
@@ -29,22 +29,22 @@ class _Block(abc.ABC, Generic[T]):
     """For `with`, `async with` and as a decorator. Any number of tasks and threads may be inside one object."""
 
     def __init__(self) -> None:
-        self._inside: dict[Entry, int] = {}
-        """Each entry that has not ended, and the id of the frame that made it."""
+        self._inside: set[Entry] = set()
+        """The entries that have not ended."""
 
     def __enter__(self) -> T:
-        return self._given(self._enter(id(sys._getframe(1))))
+        return self._given(self._enter(sys._getframe(1)))
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._exit(id(sys._getframe(1)), error)
+        self._exit(sys._getframe(1), error)
 
     async def __aenter__(self) -> T:
-        return self._given(self._enter(id(sys._getframe().f_back)))
+        return self._given(self._enter(sys._getframe(1)))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._exit(id(sys._getframe().f_back), error)
+        self._exit(sys._getframe(1), error)
 
     def __call__(self, function: F) -> F:
         """The wrapper is of the same kind as `function`, since frameworks go by that."""
@@ -66,27 +66,27 @@ class _Block(abc.ABC, Generic[T]):
         """What `with` gives. There is no entry if tokenpace has failed."""
 
     @guarded
-    def _enter(self, frame: int) -> Entry:
+    def _enter(self, frame: FrameType) -> Entry:
         entry = self._open()
-        self._inside[entry] = frame
-        _context.enter(entry)
+        _context.enter(entry, frame)
+        self._inside.add(entry)
         return entry
 
     @guarded
-    def _exit(self, frame: int, error: BaseException | None) -> None:
+    def _exit(self, frame: FrameType, error: BaseException | None) -> None:
         entry = next((each for each in reversed(_context.entered.get()) if each in self._inside), None)
         if entry is None:
-            if not (inside := self._inside.copy()):
+            if not (inside := sorted(self._inside.copy(), key=lambda each: each.order)):
                 return
             # The block is in a generator that has moved to another context. Only its frame tells its entry.
-            entry = next((each for each in inside if inside[each] == frame), next(iter(inside)))
-            if error is None:
+            entry = next((each for each in reversed(inside) if each.frame == id(frame)), inside[0])
+            if error is None and not entry.generator:
                 warn_once(
                     "moved block",
                     f"a `with tokenpace.{type(self).__name__}` block ended in another context than it began in, so "
-                    "calls may have missed it. Decorate the generator instead, or make the dependency `async def`.",
+                    "calls may have missed it. In a FastAPI dependency, make the function `async def`.",
                 )
-        del self._inside[entry]
+        self._inside.remove(entry)
         _context.leave(entry)
         if entry.session:
             entry.session.leave(*ending(error))
@@ -147,7 +147,7 @@ class session(_Block[Session]):
             conversation=None if self._id is None else clean(self._id),
         )
         opened.begin(runtime.exporter)
-        entry = Entry(session=opened, handle=opened.handle, outer_trace=otel_context.get_current())
+        entry = Entry(session=opened, handle=opened.handle, outer_trace=opened.outer_trace)
         otel_context.attach(trace.set_span_in_context(opened.span))
         return entry
 

@@ -6,7 +6,6 @@ Most requests make none, so a request's session has no span, and no name, until 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
@@ -144,8 +143,8 @@ class _Body:
 
 
 def _wants_session() -> bool:
-    """Not while tokenpace is off, nor inside another of these middlewares."""
-    entries = _context.entries()
+    """False inside another of these middlewares. True while tokenpace is off, as the app may use its session."""
+    entries = _context.entered.get()
     for index, entry in enumerate(entries):
         if isinstance(entry.session, _RequestSession):
             if not entry.session.left:
@@ -153,20 +152,21 @@ def _wants_session() -> bool:
             # A server may start a connection's next request in the context of its last, with all that one's labels.
             _context.entered.set(entries[:index])
             break
-    return _runtime.current is not None
+    return True
 
 
 class _RequestSession(OpenSession):
     def __init__(self, method: str | None, template: Callable[[], str | None]) -> None:
         self._method = method if method and method in _METHODS else "HTTP"
         self._own_labels: dict[str, str] = {}
-        blocks = _context.entered.get()
+        blocks = _context.in_context()
         labels = [*_context.labels_in(blocks), self._own_labels]
         super().__init__(self._method, labels, _context.sessions_in(blocks))
+        if _runtime.current is None:
+            self._stalls.stop()
         self.sees_output = True
         self._template: Callable[[], str | None] | None = template
         self._route: str | None = None
-        self._trace = otel_context.get_current()
         self.status = ""
         self.headers: Sequence[tuple[str, str]] = ()
         """Of a WSGI response."""
@@ -194,12 +194,6 @@ class _RequestSession(OpenSession):
             self.find_route(template)
         return super().begin(exporter)
 
-    def as_parent(self) -> Context | None:
-        """A span that the app has opened since the request came stays the parent."""
-        if self._recording and trace.get_current_span() is trace.get_current_span(self._trace):
-            return trace.set_span_in_context(self.span)
-        return super().as_parent()
-
     def _on_leaving(self) -> None:
         self._stalls.stop()
         if self._exporter and self._template:
@@ -211,7 +205,7 @@ class _RequestSession(OpenSession):
 
     def _parent(self, of_outer_session: Context | None) -> Context | None:
         # Where the server's span was opened inside this middleware, only the current context leads to its trace.
-        return self._trace if trace.get_current_span(self._trace).get_span_context().is_valid else None
+        return self.outer_trace if trace.get_current_span(self.outer_trace).get_span_context().is_valid else None
 
     def _describe(self) -> Attributes | None:
         if not self._tally.calls:

@@ -6,10 +6,10 @@ inherits no threads, and locks in any state, so it gets a fresh `Runtime`. The p
 """
 
 import atexit
-import collections
 import contextlib
 import functools
 import gc
+import operator
 import os
 import sys
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 
-from . import _options, _sigterm
+from . import _options, _sigterm, _threads
 from ._clock.sweeper import Sweeper
 from ._core.counted import Counted
 from ._core.figures import Attributes
@@ -35,6 +35,18 @@ current: "Runtime | None" = None
 """None while tokenpace is off."""
 
 
+class _Collection(_threads.unpatched("_thread", "_local")):  # type: ignore[misc]
+    """Whether the garbage collector is running on this thread. Its callback reads the attribute named by its phase.
+
+    All of that is C code. A callback in Python would swallow the exception of any signal that comes during a
+    collection, such as KeyboardInterrupt.
+    """
+
+    is_running = False
+    start = property(operator.methodcaller("__setattr__", "is_running", True))
+    stop = property(operator.methodcaller("__setattr__", "is_running", False))
+
+
 class Runtime:
     def __init__(self, given: Mapping[str, Any], options: _options.Options, pipeline: Pipeline) -> None:
         self.given, self.options = given, options
@@ -43,10 +55,8 @@ class Runtime:
         self.recent = RecentCalls()
         self._worker = Worker("tokenpace")
         self.exporter = Exporter(options, pipeline, self._worker, on_first_use=self._start, collecting=self.collecting)
-        # The collector calls this with its phase, which so becomes the last key. A callback in Python would swallow
-        # the exception of any signal that comes during a collection, such as KeyboardInterrupt.
-        self._gc_phases = collections.OrderedDict(start=None, stop=None)
-        self._note_gc_phase: Any = self._gc_phases.move_to_end
+        self._collection = _Collection()
+        self._note_gc_phase = functools.partial(getattr, self._collection)
 
     @functools.cached_property
     def clock(self) -> Sweeper:
@@ -61,11 +71,11 @@ class Runtime:
         return OpenCall(self.exporter, self.open_calls, self.recent, request, start, server)
 
     def collecting(self) -> bool:
-        """Whether the garbage collector is running. Other threads seldom get a turn then, so it is the caller.
+        """Whether the caller is a finalizer that the garbage collector is running.
 
-        It can run while its thread holds a lock of OpenTelemetry's, so it must not end a span, but `defer` that.
+        Its thread may hold a lock of OpenTelemetry's, so it must not end a span, but `defer` that.
         """
-        return list(self._gc_phases)[-1] == "start"  # In one step, as a collection would spoil an iterator.
+        return self._collection.is_running
 
     def defer(self, job: Job) -> None:
         """Has the worker thread do `job`. Safe in a finalizer."""

@@ -1,6 +1,7 @@
 """The figures that an app can read for itself: `session.calls`, `session.figures` and `recent`."""
 
 import asyncio
+import gc
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +46,22 @@ def test_so_is_a_call_through_an_sdk(provider, seen, ask):
     with tokenpace.session("chat") as session:
         ask(provider.play(chat(0, 0.02, tokens=3)))
         assert len(session.calls) == 1
+
+
+def test_so_is_a_call_that_ends_while_another_thread_collects_garbage(seen):
+    class SlowToClose:
+        def __del__(self):
+            with tokenpace.session("chat") as session:
+                pool.submit(call).result()
+                listed.append(len(session.calls))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call).result()
+        listed, garbage = [], SlowToClose()
+        garbage.cycle = garbage
+        del garbage
+        gc.collect()
+    assert listed == [1]
 
 
 def test_a_session_keeps_its_newest_thousand_calls(seen):

@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import aiohttp
@@ -63,8 +64,12 @@ async def paced_streams(provider, proxy):
     return [play.last for play in plays]
 
 
-def is_right(figure, truth):
-    return figure is not None and abs(figure - truth) <= max(0.05 * truth, 0.05)
+def judged(call, truth):
+    figures = [call.get(f"tokenpace.{name}") for name in ("time_to_first_token", "generation_time")]
+    pairs = zip(figures, (truth.first_token, truth.generation), strict=True)
+    if any(figure is not None and abs(figure - true) > max(0.05 * true, 0.05) for figure, true in pairs):
+        return "wrong"
+    return "withheld" if None in figures else "right"
 
 
 def main():
@@ -83,16 +88,12 @@ def main():
         interrupt(proxy)
         calls = {each["gen_ai.request.model"]: each for each in saved(log)}
 
-    right = sum(
-        is_right(calls[str(number)].get("tokenpace.time_to_first_token"), truth.first_token)
-        and is_right(calls[str(number)].get("tokenpace.generation_time"), truth.generation)
-        for number, truth in enumerate(served)
-    )
+    found = Counter(judged(calls[str(number)], truth) for number, truth in enumerate(served))
     median, p90 = statistics.median(added), statistics.quantiles(added, n=10)[-1]
     print(f"added to a first token: median {median * 1000:.2f} ms, p90 {p90 * 1000:.2f} ms, of {PAIRS} calls")
-    print(f"{STREAMS} streams of {TOKENS / LASTING:.0f} tok/s: {right} with both times within 5% or 50 ms of the truth")
+    print(f"{STREAMS} streams of {TOKENS / LASTING:.0f} tok/s: {dict(found)}, where right is within 5% or 50 ms")
     print(f"the proxy used {cpu:.0f}% of its core")
-    return int(median > MOST_ADDED or right < STREAMS)
+    return int(median > MOST_ADDED or found["right"] < STREAMS)
 
 
 if __name__ == "__main__":

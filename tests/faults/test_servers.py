@@ -129,8 +129,9 @@ def block():
         while time.monotonic() < until:
             pass
         green.sleep(0.001)
-green.spawn(block)
+blocker = green.spawn(block)
 requests.post(sys.argv[1], json={CHAT!r})
+blocker.kill()
 """
     play = provider.play(chat(first=0.4, lasting=0.5, tokens=50))
     done = finish(sys.executable, "-c", code, play.url + CHAT_PATH, **variables)

@@ -17,6 +17,7 @@ import anyio
 import pytest
 
 import tokenpace
+from tokenpace._core.bounds import TOLERANCE
 
 from . import strains
 from .apps import CHAT, Withheld, as_promised
@@ -247,9 +248,10 @@ def _judge(found, call, truth):
         found.withheld[call["withheld"]] += 1
     if "generation_speed" in call:
         found.speeds += 1
-        # The tokens that came with the first may be left out, and a doubt about those is at most the tolerance.
-        counted, together = call["generation_speed"] * call["generation_time"], truth.tokens.count(truth.tokens[0])
-        assert len(truth.tokens) - together - 2 <= round(counted) <= len(truth.tokens)
+        # The first flight may be left out, with what cannot be told from it.
+        flight = sum(token.least <= truth.tokens[0].most + TOLERANCE + TICK for token in truth.tokens)
+        counted = round(call["generation_speed"] * call["generation_time"])
+        assert len(truth.tokens) - flight <= counted <= len(truth.tokens)
     if call["outcome"] != "ok":  # Its last silence counts as well, which the server's record does not have.
         true["longest_pause"] = Range(true["longest_pause"].least, math.inf)
     for name in true.keys() & call.keys():

@@ -23,13 +23,13 @@ if sys.platform == "linux":
 MOST_WIDENED = 16
 """Connections. Each may hold 4 MiB of the kernel's memory while its reader lags."""
 
-# Of `struct tcp_info`: state, last_data_recv, bytes_received.
-_RECEIVED = struct.Struct("=B51xI72xQ")
+# Of `struct tcp_info`: state, last_data_recv and bytes_received; and the first and last of these.
+_RECEIVED, _OPEN_AND_RECEIVED = struct.Struct("=B51xI72xQ"), struct.Struct("=B127xQ")
 # last_data_sent, last_data_recv, total_retrans, bytes_received, segs_in, notsent_bytes, min_rtt, data_segs_out,
 # busy_time, bytes_sent.
 _TRAFFIC = struct.Struct("=44xI4xI44xI24xQ4xIII4xI8xQ24xQ")
 _MEMORY = struct.Struct("=II")  # In use for unread data, and its ceiling.
-_TCP_INFO, _SO_MEMINFO, _SO_COOKIE, _ESTABLISHED = 11, 55, 57, 1
+_TCP, _TCP_INFO, _SO_MEMINFO, _SO_COOKIE, _ESTABLISHED = 6, 11, 55, 57, 1
 _LOW_WATER = 2 * 1024 * 1024
 _GONE = OSError, ValueError, TypeError, AttributeError, struct.error  # Closed, or no real socket.
 _UNLESS_GONE = Ignoring(*_GONE)
@@ -50,8 +50,8 @@ class Counters:
     def stands_at(self, received: int) -> bool:
         """Whether the connection is open and nothing more has come. Most sweeps need to know no more."""
         try:
-            state, _, count = _RECEIVED.unpack(self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _RECEIVED.size))
-            return bool(count == received and state == _ESTABLISHED and (self._is_safe or self._is_same()))
+            info = self._socket.getsockopt(_TCP, _TCP_INFO, _RECEIVED.size)
+            return _OPEN_AND_RECEIVED.unpack(info) == (_ESTABLISHED, received) and (self._is_safe or self._is_same())
         except _GONE as error:
             let_signals_through(error)
             return False
@@ -59,9 +59,7 @@ class Counters:
     def read(self) -> Reading | None:
         with _UNLESS_GONE:
             before = now()
-            state, idle, received = _RECEIVED.unpack(
-                self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _RECEIVED.size)
-            )
+            state, idle, received = _RECEIVED.unpack(self._socket.getsockopt(_TCP, _TCP_INFO, _RECEIVED.size))
             # Should this thread be held up round the call, each of the two times errs on its safe side.
             stamp = now() - idle / 1000
             # Once the other side has hung up, that nothing comes is no longer its silence.
@@ -71,7 +69,7 @@ class Counters:
 
     def traffic(self) -> Traffic | None:
         with _UNLESS_GONE:
-            info, at = self._socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TRAFFIC.size), now()
+            info, at = self._socket.getsockopt(_TCP, _TCP_INFO, _TRAFFIC.size), now()
             since_sent, idle, resent, received, segments_in, unsent, trip, segments, busy, sent = _TRAFFIC.unpack(info)
             found = Traffic(
                 at=at,

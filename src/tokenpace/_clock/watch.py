@@ -142,17 +142,20 @@ class Watch:
     # From the sweeper
 
     def sweep(self, at: float) -> None:
+        """The sweeper keeps its rounds the shortest period apart, whatever is due."""
         # A full buffer also keeps the counter still, and that is no silence of the provider's.
-        if self.counters and not self._was_backed_up and self.counters.stands_at(received := self._received):
+        counters, received = self.counters, self._received
+        if counters and not self._was_backed_up and counters.stands_at(received):
             self._last_look, silence = (at, self.position + self._surplus), self._ledger.unchanged(at, received)
-        elif reading := self.counters and self.counters.read():
+        elif reading := counters and counters.read():
             self._observe(reading)
             silence = at - reading.last_received
         else:
             self._sweeper.discard(self)
             return
         if at < self._generating_since:
-            self.due = at + min(max(_OF_WAIT * (at - self._began), SHORTEST_PERIOD), USUAL_PERIOD)
+            period = _OF_WAIT * (at - self._began)
+            self.due = at + (USUAL_PERIOD if period > USUAL_PERIOD else period)
         else:
             self.due = at + self._period_in_generation(at, silence)
 

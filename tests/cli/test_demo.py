@@ -77,7 +77,7 @@ def test_the_loop_exports_metrics_as_it_goes_and_ends_at_ctrl_c(tmp_path):
     with collecting() as collector, running(*command, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url) as demo:
         eventually(lambda: {"tokenpace.calls", "tokenpace.session.duration"} <= metric_names(collector))
         assert interrupt(demo) == 0
-        assert "Ranking" in demo.out.rest()
+        assert any(line.startswith("Ranking") for line in demo.out.rest())
     assert {record["feature"] for record in saved(tmp_path / "log")} == {"chat", "agent"}
 
 

@@ -105,7 +105,7 @@ def test_values_of_any_type_give_printable_rows_valid_json_and_a_summary():
         json.dumps(record, allow_nan=False)
 
     add()
-    assert "Ranking" in (lines := feed.summary().split("\n")) and all(map(str.isprintable, lines))
+    assert "Ranking" in (summary := feed.summary()) and all(map(str.isprintable, summary.split("\n")))
 
 
 @settings(derandomize=True, deadline=None)

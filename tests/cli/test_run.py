@@ -53,7 +53,9 @@ def test_children_are_measured_and_their_stderr_is_left_alone(app, tmp_path):
 
 
 def test_a_row_is_shown_while_the_program_still_runs(app):
-    with running(*RUN, "--", *PYTHON, APP + "import time; time.sleep(600)", app[-1], "early") as process:
+    with running(
+        *RUN, "--", *PYTHON, APP + "import time\nfor _ in range(6000): time.sleep(0.1)", app[-1], "early"
+    ) as process:
         assert "early" in process.err.next()
 
 

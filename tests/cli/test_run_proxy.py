@@ -88,7 +88,8 @@ def test_the_guides_proxy_measures_curl(provider):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX signals")
 def test_a_signal_reaches_the_program_and_not_the_relays():
-    program = "import time; print('ready', flush=True); time.sleep(600)"
+    # In short steps, as Python holds a signal that comes just before a sleep until that sleep ends.
+    program = "import time\nprint('ready', flush=True)\nfor _ in range(6000): time.sleep(0.1)"
     with dead_url() as url, running(*RUN, "--", sys.executable, "-c", program, **base_urls(url)) as process:
         process.out.find("ready")
         process.terminate()

@@ -21,12 +21,13 @@ from support.apps import (
     every_client,
     exactly,
     openai_client,
+    outcome_of,
     post,
     quick,
     sync_and_async,
     three_stacks,
 )
-from support.provider import Frame, chat, chunk, completion, refusal
+from support.provider import Frame, Reply, chat, chunk, completion, refusal
 
 from tokenpace._clock import kernel
 
@@ -240,6 +241,25 @@ def test_a_keep_alive_does_not_end_a_pause(provider, seen):
     frames = [*frames[:6], *pings, *(frame._replace(at=frame.at + 0.5) for frame in frames[6:])]
     ask_openai(play := provider.play(dataclasses.replace(chat(), frames=frames)))
     assert seen.call()["longest_pause"] == exactly(play.last.longest_pause) and play.last.longest_pause > 0.4
+
+
+@three_stacks
+def test_a_short_pause_inside_a_run_of_like_frames(provider, seen, client, either_system):
+    reply = chat(first=0.15, lasting=0.3, tokens=60)
+    reply.frames[40:] = [frame._replace(at=frame.at + 0.08) for frame in reply.frames[40:]]
+    post(client, (play := provider.play(reply)).url + CHAT_PATH)
+    assert seen.call()["longest_pause"] == exactly(play.last.longest_pause)
+
+
+@three_stacks
+@pytest.mark.parametrize("away", [0, pytest.param(0.8, marks=needs_kernel)], ids=["waiting", "away"])
+def test_the_last_silence_of_a_failed_stream_ends_with_its_connection(provider, seen, client, away):
+    frames = [*chat(first=0, lasting=0.05, tokens=5).frames[:6], Frame(0.3, b": ping\n\n")]
+    play = provider.play(Reply(frames, ending="reset"))  # It resets 0.1 s after the ping.
+    outcome_of(lambda: post(client, play.url + CHAT_PATH, pace=lambda index: away * (index == 6)))
+    known = play.last.end - play.last.last_token
+    assert seen.call()["outcome"] == "error" and seen.call()["longest_pause"] < known + 0.4
+    assert away or seen.call()["longest_pause"] > known - 0.05
 
 
 @three_stacks

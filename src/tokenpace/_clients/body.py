@@ -207,6 +207,8 @@ class Body:
                 self._note_first(frame)
 
     def _note_first(self, frame: Frame) -> None:
+        if not self._highest:
+            self._longest_gap = _SLIGHT_GAP  # The wait for the first token is no pause.
         self._highest, self.awaits_delivery = frame.content, True
         self._undelivered.append(frame)
         # Where reasoning is concealed, a speed is taken from the answer alone, so that its first token counts as much.

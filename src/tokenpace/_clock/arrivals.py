@@ -30,7 +30,7 @@ class Arrivals(Protocol):
         """Nothing before `position` will be dated again."""
 
     def hurry(self) -> None:
-        """Many bytes are waiting to be dated."""
+        """Bytes are waiting to be dated, so more evidence is worth its price."""
 
     def relax(self, at: float) -> None:
         """A generation has begun, and the longer it lasts the more doubt its end may have."""

@@ -113,7 +113,7 @@ class Departure:
         self._sweeper.discard(self)
 
     def _watch(self, socket: Any, at: float) -> kernel.Counters | None:
-        counters = kernel.counters(socket)
+        counters = kernel.counters(socket) if self.is_connecting else None
         if not (counters and (traffic := counters.traffic())):  # Such as a resolver's UDP socket.
             return None
         dial = self._dials.setdefault(counters.identity, _Dial(None, counters))

@@ -70,7 +70,8 @@ class Timeline:
             self._undated_reads -= len(self._batches.popleft().reads)
         if position is not None:
             self._arrivals.forget(position)
-        if self._undated_reads >= _MANY_READS:
+        # The first token cannot wait, as a stream that breaks off may leave no later moment for a tie.
+        if self._undated_reads >= _MANY_READS or (self._batches and not self._last):
             self._arrivals.hurry()
 
     def _settle(self, batch: _Batch, final: bool) -> int | None:

@@ -12,6 +12,7 @@ before it is recent:
                             which may prove short.
     After it                4% of the generation so far, from 40 to 70 ms, and not so long that a pause which is longer
                             than all before it could hide.
+    While the app lags      2% of the generation so far, from 20 to 40 ms.
 """
 
 import math
@@ -142,7 +143,6 @@ class Watch:
     # From the sweeper
 
     def sweep(self, at: float) -> None:
-        """The sweeper keeps its rounds the shortest period apart, whatever is due."""
         # A full buffer also keeps the counter still, and that is no silence of the provider's.
         counters, received = self.counters, self._received
         if counters and not self._was_backed_up and counters.stands_at(received):
@@ -154,15 +154,16 @@ class Watch:
             self._sweeper.discard(self)
             return
         if at < self._generating_since:
-            period = _OF_WAIT * (at - self._began)
-            self.due = at + (USUAL_PERIOD if period > USUAL_PERIOD else period)
+            self.due = at + min(max(_OF_WAIT * (at - self._began), SHORTEST_PERIOD), USUAL_PERIOD)
         else:
             self.due = at + self._period_in_generation(at, silence)
 
     def _period_in_generation(self, at: float, silence: float) -> float:
         lasted, is_behind = at - self._generating_since, self._received > self.position + self._surplus
         longest, self._longest_silence = self._longest_silence, max(self._longest_silence, min(silence, lasted))
-        if is_behind or silence > longest + TICK:
+        if is_behind:  # Its reads say nothing, and under TLS a frame's place may be uncertain by one step.
+            return min(max(_OF_GENERATION / 2 * lasted, SHORTEST_PERIOD), USUAL_PERIOD)
+        if silence > longest + TICK:
             return USUAL_PERIOD
         return max(min(_OF_GENERATION * lasted, longest + _PAUSE_DOUBT, LONGEST_PERIOD), USUAL_PERIOD)
 

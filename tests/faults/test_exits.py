@@ -19,7 +19,8 @@ def call(_=None):
         measured.token()
 """
 LINE = "tokenpace.instrument()\n"
-THEN_WAIT = "call(); call(); print('ready', flush=True); time.sleep(90)"
+# In short steps, as Python holds a signal that comes just before a sleep until that sleep has ended.
+THEN_WAIT = "call(); call(); print('ready', flush=True)\nfor _ in range(2000): time.sleep(0.1)"
 
 
 @pytest.fixture

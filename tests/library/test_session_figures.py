@@ -151,24 +151,22 @@ def test_the_app_says_when_it_answered_and_the_first_time_counts(seen):
 
 
 def test_the_loser_of_a_race_is_interrupted_and_a_call_that_meets_a_deadline_is_not(provider, seen):
-    async def first_text(play):
-        async with openai_client(play, "AsyncOpenAI") as api, await api.chat.completions.create(**CHAT) as chunks:
-            async for piece in chunks:
-                if piece.choices[0].delta.content:
-                    return
+    async def app(hanging, quick):
+        async with hanging, quick, tokenpace.session("hedge"):
+            loser = await hanging.chat.completions.create(**CHAT)
+            async with await quick.chat.completions.create(**CHAT) as winner:
+                while not (await anext(winner)).choices[0].delta.content:
+                    pass
+                await asyncio.sleep(0.3)
+                await loser.close()
+            async with await hanging.chat.completions.create(**CHAT) as late:
+                await anext(late)
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(anext(late), 0.1)
 
-    async def app():
-        hanging, quick = provider.play(chat(60)), provider.play(chat(0.5))
-        async with tokenpace.session("hedge"):
-            loser = asyncio.create_task(first_text(hanging))
-            await first_text(quick)
-            loser.cancel()
-            await asyncio.wait([loser])
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(first_text(hanging), 0.5)
-
-    asyncio.run(app())
-    assert [each["wait_outcome"] for each in seen.calls(3)] == ["token", "interrupted", "cancelled"]
+    plays = provider.play(chat(60)), provider.play(chat(0, 60, tokens=2))
+    asyncio.run(app(*(openai_client(play, "AsyncOpenAI") for play in plays)))
+    assert [each["wait_outcome"] for each in seen.calls(3)] == ["interrupted", "token", "cancelled"]
     assert tokenpace.recent().unanswered == 0.5
 
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 from support import cases
-from support.call_logs import START, document, report, write
-from support.pages import assert_says_what_report_does
+from support.call_logs import FORMAT_1, START, document, report, write
+from support.pages import address, assert_says_what_report_does
 
 from tokenpace._core import names
 
@@ -33,11 +33,15 @@ def test_every_case_has_its_mark(show, kind, tmp_path, on):
 
 
 def test_every_mix_has_its_verdict(show, tmp_path):
+    reader = show("saved", FORMAT_1, tab="calls")
     for number, mix in enumerate(cases.MIXES):
-        reader = show("saved", write(tmp_path / f"{number}.jsonl", mix.records), *LIMIT, "--on", mix.on, tab="calls")
+        # It is saved over the open page, as a new window for each would be slow.
+        with address("saved", tmp_path, write(tmp_path / f"{number}.jsonl", mix.records), *LIMIT, "--on", mix.on):
+            reader.page.reload()
         tone = reader.page.locator("#verdicts p").first.get_attribute("class")
-        assert tone == f"verdict {'good' if mix.passes else 'bad'}", mix.name
-        reader.page.close()
+        assert (reader.text("#source"), tone) == (f"{number}.jsonl", f"verdict {'good' if mix.passes else 'bad'}"), (
+            mix.name
+        )
 
 
 def test_the_reports_verdict_stays_under_any_grouping_and_filter(show, tmp_path):

@@ -49,10 +49,10 @@ function valueColumn(figure, statistic, title) {
   return { title, style, cell: (group) => amount(group.figures[figure.key]?.[statistic], figure.unit) };
 }
 
-/** The median and the chosen percentile of each figure, where some group has them. */
-function figureColumns(titles, groups) {
+/** The median of each figure, and the chosen percentile of those that are `tailed`, where some group has them. */
+function figureColumns(titles, groups, tailed = Object.keys(titles)) {
   return figuresOf(titles).flatMap((figure) =>
-    [...new Set([50, pointFor(figure)])]
+    [...new Set([50, tailed.includes(figure.key) ? pointFor(figure) : 50])]
       .filter((percent) => groups.some((group) => Number.isFinite(group.figures[figure.key]?.[pointKey(percent)])))
       .map((percent) => ({
         ...valueColumn(figure, pointKey(percent), `${titles[figure.key]} ${point(percent)}`),
@@ -96,7 +96,7 @@ export function ranking(subject) {
     failedColumn,
     unansweredColumn(groups),
     ...objectiveColumns(subject, groups),
-    ...figureColumns(RANKING, groups),
+    ...figureColumns(RANKING, groups, ["stream_wait", "decode_speed", "audio_speed", basis]),
   ];
   const caption = sentences(
     basis === "typical reply"

@@ -36,6 +36,10 @@ _MEMORY = "512MB"
 """For DuckDB's tables. What does not fit goes to the temporary folder."""
 _MOST_THREADS = 4
 """Each thread that reads JSON takes some 64 MB of that memory."""
+_SINCE_DUCKDB_2 = (
+    {"async_threads": 0, "enable_external_file_cache": False} if not duckdb.__version__.startswith("1.") else {}
+)
+"""A log is local and is read once. The threads for remote files would take 600 MB of address space."""
 
 
 class Database:
@@ -53,6 +57,7 @@ class Database:
                 "threads": min(os.cpu_count() or 1, _MOST_THREADS),
                 "temp_directory": os.path.join(self.folder, "tables"),
                 "autoinstall_known_extensions": False,
+                **_SINCE_DUCKDB_2,
             }
         )
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

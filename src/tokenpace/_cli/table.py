@@ -27,8 +27,9 @@ class Table(NamedTuple):
         grid = rich.table.Table.grid(padding=(0, 2))
         for index in range(len(self.headers)):
             grid.add_column(justify="left" if index < self.text_columns else "right", no_wrap=True)
-        for row in (self.headers, *self.rows):
-            grid.add_row(*(Text(printable(cell)) for cell in row))
+        # With each column as one cell of many lines, rich is several times quicker on a long table.
+        columns = zip(self.headers, *self.rows, strict=True)
+        grid.add_row(*(Text("\n".join(map(printable, column))) for column in columns))
         lines = Console(width=sys.maxsize).render_lines(grid, pad=False)
         return ["".join(segment.text for segment in line).rstrip() for line in lines]
 

@@ -184,7 +184,7 @@ def test_figure_chooses_what_is_shown(log):
         (["--figure", "speed"], "no such figure"),
         (["--by", "time"], "cannot group by 'time'"),
         (["--by", "model,"], "cannot group by ''"),
-        (["--by", "Time"], "cannot be told from 'time'"),
+        (["--by", "Time"], "cannot be told from the key 'time'"),
         (["--ttft", "1s", "--objective", "101"], "not a percentage"),
         (["--on", "session", "--duration", "1s"], "the log has none"),
         (["--min-system-speed", "100"], "a log from tokenpace bench --save"),

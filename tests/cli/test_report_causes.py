@@ -131,4 +131,6 @@ def test_a_sessions_phases_add_up_to_its_time_however_its_calls_overlap():
 
     for _ in range(500):
         duration, calls = rng.uniform(0, 20), sorted(call() for _ in range(rng.randrange(5)))
-        assert timeline.totals(timeline.session_parts(0, duration, calls), duration).total() == pytest.approx(duration)
+        assert sum(timeline.totals(timeline.session_parts(0, duration, calls), duration).values()) == pytest.approx(
+            duration
+        )

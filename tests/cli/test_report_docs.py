@@ -12,8 +12,8 @@ GUIDE = "guides/why-is-it-slow.md"
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def run(containing):
-    files = {"calls.jsonl": FORMAT_2, "last-week.jsonl": FORMAT_2}
+def run(containing, log=FORMAT_2):
+    files = {"calls.jsonl": log, "last-week.jsonl": log}
     commands = (shlex.split(line.partition(">")[0])[2:] for line in code_in(GUIDE, containing, "sh").splitlines())
     return [report(*(files.get(word, word) for word in command)) for command in commands]
 
@@ -23,8 +23,9 @@ def test_the_guide_shows_what_its_first_command_prints():
     assert (status, out.split("\n\n")[0] + "\n") == (1, code_in(GUIDE, "Objective", "text"))
 
 
-def test_the_guides_other_commands_run():
-    assert [result.status for result in (*run("--figure"), *run("--baseline"))] == [1, 0, 1, 0]
+def test_the_guides_other_commands_run(tmp_path):
+    (longer := tmp_path / "log").write_text(FORMAT_2.read_text() * 3)
+    assert [result.status for result in (*run("--figure"), *run("--baseline", longer))] == [1, 0, 1, 0]
 
 
 def test_the_references_call_is_read(tmp_path):

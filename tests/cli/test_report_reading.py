@@ -116,9 +116,10 @@ def test_logs_add_up_and_a_file_named_twice_counts_once(log):
     assert document(write(log, [stream()]), FORMAT_1, log)["calls"] == 9
 
 
-def test_a_name_that_looks_like_a_pattern_is_one_file(tmp_path):
+@pytest.mark.parametrize("name", ["a[1]'.jsonl", "a*", "a\\1.jsonl", "a.gz"])
+def test_a_file_is_read_whatever_its_name_looks_like(tmp_path, name):
     write(tmp_path / "a1'.jsonl", [stream()] * 2)
-    assert len(reader.read([str(write(tmp_path / "a[1]'.jsonl", [stream()]))]).calls) == 1
+    assert len(reader.read([str(write(tmp_path / name, [stream()]))]).calls) == 1
 
 
 def test_rows_keep_their_lines_across_files_blocks_and_damage(log, monkeypatch):

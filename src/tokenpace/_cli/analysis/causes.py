@@ -45,14 +45,14 @@ def explain(judgement: Judgement, standings: Sequence[Standing], log: Log) -> li
         until = dict(chosen.select("line", "wait")) if limit == "ttft" else {}
         cut = timeline.of_calls if objective.on == "call" else timeline.of_sessions
         times = {
-            line: timeline.totals(parts, until.get(line) or inf) + Counter({Phase(timeline.BLOCKED): blocked})
+            line: timeline.totals(parts, until.get(line) or inf) | {Phase(timeline.BLOCKED): blocked}
             for line, parts, blocked in cut(log, chosen)
         }
         for key, (met, missed) in samples.items():
             only_failed = not lines[key][1]
             phases: list[tuple[Phase, float | None]] = []
             if limit != "tpot":
-                least = _NOTABLE * getattr(objective.limits, limit) if only_failed else 0
+                least = _NOTABLE * getattr(objective.limits, limit) if only_failed else 0.0
                 phases += _grown([times[line] for line in missed], [times[line] for line in met], least)
             elif not only_failed:
                 phases.append((Phase(timeline.GENERATION), None))
@@ -69,7 +69,7 @@ def _most_missed(standing: Standing) -> str:
     return max(missed, key=missed.__getitem__)
 
 
-def _grown(missed: list[Counter[Phase]], met: list[Counter[Phase]], least: float) -> list[tuple[Phase, float]]:
+def _grown(missed: list[dict[Phase, float]], met: list[dict[Phase, float]], least: float) -> list[tuple[Phase, float]]:
     """The one or two kinds of phase that grew most, each with the detail under which it did."""
     growth: dict[Phase, float] = {}
     for sample, sign in ((missed, 1), (met, -1)):

@@ -16,10 +16,10 @@ TOKEN_COUNTS = (
     Figure(names.REASONING_TOKENS, COUNT, "Reasoning tokens", "The output tokens that were reasoning"),
 )
 
-_RETIRED = ("unanswered_wait", "session.unanswered_wait", "session.stream_wait", "session.time_to_first_token")
-_LOGGED = [figure for key, figure in catalog.FIGURES.items() if key not in _RETIRED]
-SESSION_FIGURES = tuple(figure for figure in _LOGGED if figure.key.startswith("session."))
-_OF_CALLS = [figure for figure in _LOGGED if figure not in (*SESSION_FIGURES, catalog.OPERATION_DURATION)]
+SESSION_FIGURES = tuple(figure for figure in catalog.FIGURES.values() if figure.key.startswith("session."))
+_OF_CALLS = [
+    figure for figure in catalog.FIGURES.values() if figure not in (*SESSION_FIGURES, catalog.OPERATION_DURATION)
+]
 CALL_FIGURES = (*_OF_CALLS, prefill.SERVER_SPEED, *TOKEN_COUNTS)
 
 MAY_BE_ZERO = frozenset(

@@ -124,9 +124,10 @@ def find(
     by = by or log.default_by(*filter(None, [old]))
     calls, sessions = Summary(log.calls, by, figures, min_calls), summariser.of_sessions(log, by, min_calls)
     judgement = objective and judge.judge(calls if objective.on == "call" else sessions, objective)
-    comparison = old and baseline.compare(
-        (Summary(old.calls, calls.by), calls), (Summary(old.sessions, sessions.by), sessions), compared, tolerance
-    )
+    comparison = None
+    if old:
+        before = Summary(old.calls, calls.by), Summary(old.sessions, sessions.by)
+        comparison = baseline.compare((before[0], calls), (before[1], sessions), compared, tolerance)
     return Findings(log, calls, sessions, judgement, comparison, least_speeds or {})
 
 

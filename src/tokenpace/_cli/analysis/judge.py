@@ -83,7 +83,7 @@ def marks(rows: Rows, objective: Objective) -> dict[str, list[tuple[Mark, str | 
     return {part: [row[place] for row in marked] for place, part in enumerate(objective.parts())}
 
 
-class Share(NamedTuple):
+class MetShare(NamedTuple):
     met: int
     judged: int
 
@@ -96,7 +96,7 @@ class Standing:
     key: Key | None
     """None for all calls together."""
     calls: int
-    shares: dict[str, Share]
+    shares: dict[str, MetShare]
     """For each of `Objective.parts`."""
     missed: int
     given_up: int
@@ -171,7 +171,7 @@ def _standing(
                 measured.add(limit)
             if has_figure and limit == "ttft" and reason != "interrupted":
                 streams += number
-    shares = {part: Share(tally[Mark.MET], tally[Mark.MET] + tally[Mark.MISSED]) for part, tally in tallies.items()}
+    shares = {part: MetShare(tally[Mark.MET], tally[Mark.MET] + tally[Mark.MISSED]) for part, tally in tallies.items()}
 
     # A failure misses every limit. Where the calls that worked lack the figure, as calls that were not streamed lack a
     # first token, only failures are judged, and their share means nothing.

@@ -90,6 +90,10 @@ class Objective(NamedTuple):
             parts["both" if len(parts) == 2 else "all"] = self.limits
         return parts
 
+    def in_words(self, part: str) -> str:
+        words = str(self.parts()[part])
+        return words.replace("first token", "first text") if self.on == "session" else words
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the objective").add_argument

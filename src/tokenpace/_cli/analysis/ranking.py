@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 UNANSWERED_POINTS, UNANSWERED_FROM = 10, 3
 
 
-class Place(NamedTuple):
+class RankedGroup(NamedTuple):
     group: "Group"
     rank: int | None
     """None for a group with too few calls, without the figures, or with an endless time."""
@@ -31,7 +31,7 @@ class Ranking(NamedTuple):
     basis: Literal["typical reply", "wait", "duration"]
     tokens: float | None
     """The length of the typical reply."""
-    places: list[Place]
+    places: list[RankedGroup]
     """The ranked groups in order, and then the rest."""
     waits: dict[Key, float]
     """Each group's median wait, with the unanswered as the longest."""
@@ -102,8 +102,8 @@ def rank(summary: "Summary") -> Ranking:
     places, slowest = [], -inf
     found = ranks({group: seconds[group.key] for group in contenders if seconds.get(group.key, inf) < inf})
     for group, number in found.items():
-        places.append(Place(group, number, seconds[group.key], seconds[group.key] < slowest))
+        places.append(RankedGroup(group, number, seconds[group.key], seconds[group.key] < slowest))
         slowest = max(slowest, seconds[group.key])
     rest = sorted((group for group in summary.groups if group not in found), key=lambda each: seconds.get(each.key, 0))
-    places += [Place(group, None, seconds.get(group.key), False) for group in rest]
+    places += [RankedGroup(group, None, seconds.get(group.key), False) for group in rest]
     return Ranking(basis, tokens if basis == "typical reply" else None, places, waits)

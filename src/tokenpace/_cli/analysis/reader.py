@@ -67,7 +67,7 @@ class Log:
         return LeftOut(self._damaged, *counts)
 
     def read(self, path: str, warn: records.Warn) -> None:
-        if os.path.isfile(path) and os.access(path, os.R_OK) and self._load(os.path.realpath(path)):
+        if _duckdb_can_open(real := os.path.realpath(path)) and self._load(real):
             return
         file = records.LogFile(path)
         lines = file.lines()
@@ -181,6 +181,12 @@ def of_records(found: Iterable[Mapping[str, Any]], by: Sequence[Dimension] = ())
     return log
 
 
+def _duckdb_can_open(path: str) -> bool:
+    """It takes only paths in UTF-8, and takes a backslash for a separator on any system."""
+    plain_name = path.isprintable() and "\\" not in path.replace(os.sep, "")
+    return plain_name and os.path.isfile(path) and os.access(path, os.R_OK)
+
+
 def _as_line(record: Mapping[str, Any], *, ensure_ascii: bool = True) -> str:
     return json.dumps(dict(record), ensure_ascii=ensure_ascii, default=datetime.isoformat)
 
@@ -189,9 +195,10 @@ def _texts(by: Sequence[Dimension]) -> dict[str, bool]:
     """The attributes that are text, and whether each is read: DuckDB cannot read two that differ only in case."""
     asked = dict.fromkeys((*TEXTS, *(each.key for each in by)), True)
     taken: dict[str, str] = {}
-    for key in (names.LOG_TIME, names.LOG_FORMAT, _SKIPPED, *NUMBERS, *OLDER_NUMBERS, *asked):
-        if taken.setdefault(key.lower(), key) != key or (key in asked and key in OLDER_NUMBERS) or key == WARM_UP:
-            raise UsageError(f"--by cannot group by {key!r}, as it cannot be told from {taken[key.lower()]!r}")
+    for key in (names.LOG_TIME, names.LOG_FORMAT, WARM_UP, _SKIPPED, *NUMBERS, *OLDER_NUMBERS, *asked):
+        if key.lower() in taken:
+            raise UsageError(f"--by cannot group by {key!r}, as it cannot be told from the key {taken[key.lower()]!r}")
+        taken[key.lower()] = key
     return {key: key.lower() not in taken for key in LABELS} | asked
 
 
@@ -221,7 +228,8 @@ def _checked(path: str | None, texts: Mapping[str, bool], since: float) -> str:
             epoch({raw[names.LOG_TIME]}::TIMESTAMPTZ) AS start,
             CASE
                 WHEN {raw[_SKIPPED]} THEN 'skipped'
-                WHEN format NOT IN {tuple(range(1, FORMAT + 1))} OR coalesce(start NOT BETWEEN {_YEAR_1} AND {_YEAR_10000}, true)
+                WHEN format NOT IN {tuple(range(1, FORMAT + 1))}
+                    OR coalesce(start NOT BETWEEN {_YEAR_1} AND {_YEAR_10000}, true)
                     OR coalesce({outcome} NOT IN {records.OUTCOMES}, "tokenpace.session.duration" IS NULL)
                     THEN error('damaged')
                 WHEN start < '{since}'::DOUBLE THEN 'older'

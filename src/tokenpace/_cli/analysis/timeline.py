@@ -1,7 +1,7 @@
 """Cuts the time of a call or a session into phases, from nothing but the log's lines."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from math import inf
@@ -113,14 +113,14 @@ def session_parts(start: float, duration: float, calls: Sequence[LoggedCall]) ->
     yield gap("after the last call"), start + duration - reached
 
 
-def totals(parts: Parts, until: float = inf) -> Counter[Phase]:
+def totals(parts: Parts, until: float = inf) -> dict[Phase, float]:
     """The seconds in each phase, within the first `until` seconds."""
     found: defaultdict[Phase, float] = defaultdict(float)
     for phase, seconds in parts:
         if (seconds := min(seconds, until)) > 0:
             found[phase] += seconds
             until -= seconds
-    return Counter(found)
+    return dict(found)
 
 
 def of_calls(log: Log, calls: Rows) -> Iterator[tuple[int, Parts, float]]:

@@ -32,7 +32,7 @@ def of_objective(judgement: Judgement, log: Log) -> Verdict:
     parts, noun = objective.parts(), objective.on
     if judgement.met is None:
         why = _listed(overall.not_judged) or ("all failed" if overall.calls else "the log has none")
-        return Verdict(None, f"No {noun} can be judged on {parts[overall.blind[0]]}: {why}.")
+        return Verdict(None, f"No {noun} can be judged on {objective.in_words(overall.blind[0])}: {why}.")
 
     def had(standing: Standing, part: str) -> str:
         where = "" if standing.key is None else f" of {dimensions.name(standing.key)}"
@@ -42,7 +42,7 @@ def of_objective(judgement: Judgement, log: Log) -> Verdict:
             portion = share(standing.given_up, standing.streams, up=True)
             return f"{portion} of {streams}{where} were given up before {limit}"
         met, judged = standing.shares[part]
-        return f"{share(met, judged)} of {count(judged, f'judged {noun}')}{where} had {parts[part]}"
+        return f"{share(met, judged)} of {count(judged, f'judged {noun}')}{where} had {objective.in_words(part)}"
 
     # A limit that fails alone says more than all of them together, and a group need not repeat what all calls miss.
     short = [
@@ -75,10 +75,9 @@ def _worst(judgement: Judgement) -> list[Standing]:
     objective = judgement.objective
 
     def excess(standing: Standing) -> float:
-        missed = max(
-            (judged - met) - judged * (1 - objective.percent / 100) for met, judged in standing.shares.values()
-        )
-        return float(max(missed, 0) + max(standing.given_up - standing.streams * objective.given_up / 100, 0))
+        missed = max(float(judged * objective.percent / 100 - met) for met, judged in standing.shares.values())
+        given_up = float(standing.given_up - standing.streams * objective.given_up / 100)
+        return max(missed, 0) + max(given_up, 0)
 
     over = [standing for standing in judgement.groups if excess(standing)]
     return sorted(over, key=lambda standing: (standing.met is not False, -excess(standing)))

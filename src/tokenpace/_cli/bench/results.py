@@ -86,11 +86,11 @@ class Result(LoadRun):
             return 0.0
         return percentiles.percentiles(self.samples[catalog.DECODE_SPEED], [50]).get(50)
 
-    def place(self) -> ranking.Place | None:
+    def place(self) -> ranking.RankedGroup | None:
         places = self.order.places if self.order else ()
         return next((place for place in places if place.group.key == self.group.key), None)
 
-    def within_limits(self) -> judge.Share | None:
+    def within_limits(self) -> judge.MetShare | None:
         """None where the load was cut short, or too few calls have the figures to tell."""
         if not self.standing or self.meets() is None:
             return None
@@ -102,7 +102,7 @@ class Result(LoadRun):
         if not (self.standing and (self.complete or self.abandoned)):
             return None
         # The misses may be too many even if every call that cannot be judged had met the limits.
-        at_best = judge.Share(len(self.calls) - self.standing.missed, len(self.calls))
+        at_best = judge.MetShare(len(self.calls) - self.standing.missed, len(self.calls))
         if self.standing.short or not at_best.reaches(self.objective.percent) or self.abandoned or self.fell_behind():
             return False
         return all(2 * share.judged > len(self.calls) for share in self.standing.shares.values()) or None

@@ -251,7 +251,7 @@ def test_a_server_that_claims_far_more_tokens_than_were_asked_for_fails(serve, b
 def test_a_server_without_counts_gets_no_speed(serve, bench):
     run = bench(serve(usage=0, speed=100).url, "--output-tokens", "30", "--concurrency", "2", "--warmup", "0")
     assert (run.cell("decode tok/s", "2 users"), run.cell("system tok/s", "2 users")) == (None, None)
-    assert "the provider sent no token counts" in run.out
+    assert "no token counts came" in run.out
 
 
 def test_a_call_that_hangs_times_out(serve, bench):

@@ -50,7 +50,7 @@ def test_what_is_out_of_the_ordinary_is_shown(more, shown):
             {"tokenpace.outcome": "cancelled", "tokenpace.wait_outcome": "interrupted"},
             "nobody was waiting for it any more",
         ),
-        ({"tokenpace.withheld": "usage_not_asked"}, "token counts were not asked for"),
+        ({"tokenpace.withheld": "no_usage", "tokenpace.usage_not_asked": True}, "token counts were not asked for"),
     ],
 )
 def test_a_missing_rate_is_a_dash_with_its_reason(more, reason):

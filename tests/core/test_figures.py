@@ -124,7 +124,7 @@ def test_rejected_predictions_are_billed_but_have_no_speed():
         ("compressed", {"end": 4.001, "compressed": True}),
         ("compressed", {"sizes": (210, 790), "compressed": True}),
         ("buffered", {"sizes": (210, 790), "output_tokens": None}),
-        ("usage_not_asked", {"output_tokens": None, "usage_not_asked": True}),
+        ("no_usage", {"output_tokens": None, "usage_not_asked": True}),
         ("no_usage", {"output_tokens": None, "request": CHAT._replace(choices=2)}),
         ("multiple_choices", {"request": CHAT._replace(choices=2)}),
     ],

@@ -95,7 +95,10 @@ def test_the_reason_says_whether_the_counts_were_asked_for(provider, backend, cl
     post(client, play.url + CHAT_PATH), post(client, play.url + CHAT_PATH)
     for call in backend.calls(2):
         assert_not_withheld(call)
-    assert [call["withheld"] for call in backend.calls(2)] == ["usage_not_asked", "no_usage"]
+    assert [(call["withheld"], "usage_not_asked" in call) for call in backend.calls(2)] == [
+        ("no_usage", True),
+        ("no_usage", False),
+    ]
 
 
 def test_auto_asks_once_a_whole_stream_has_come_without_counts(provider, backend):

@@ -90,7 +90,7 @@ def test_a_late_usage_frame_is_not_generation():
 
 def test_an_app_that_switched_the_counts_off_is_not_told_that_the_provider_sent_none():
     call = call_of("openai-chat", [*words(0.2, 50), (0.7, DONE)], stream_options={"include_usage": False})
-    assert call["withheld"] == "usage_not_asked"
+    assert call["withheld"] == "no_usage" and call["usage_not_asked"]
 
 
 def wav_file(seconds):

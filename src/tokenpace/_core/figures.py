@@ -167,13 +167,14 @@ def _generation(request: Request, attempt: CallAttempt) -> Attributes:
         "compressed": is_held_by_compression,
         "buffered": is_held,
         "undelivered_tokens": sent is not None and _dropped_tokens(attempt, sent),
-        "usage_not_asked": not reply.output_tokens and (reply.usage_not_asked or request.declines_usage),
         "no_usage": not reply.output_tokens,
         "multiple_choices": request.choices > 1,
     }
     reason = next((each for each in names.WITHHELD_REASONS if applies.get(each) or each == doubted), None)
     found[names.WITHHELD] = reason
-    if reason == "no_usage" and attempt.left_early:
+    if reason == "no_usage" and (reply.usage_not_asked or request.declines_usage):
+        found[names.USAGE_NOT_ASKED] = True
+    elif reason == "no_usage" and attempt.left_early:
         found[names.LEFT_EARLY] = True
     if reason is None and time and written:
         # Tokens that came with the first were written before the clock started. A few are within the tolerance.

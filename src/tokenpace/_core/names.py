@@ -30,6 +30,8 @@ TRANSPORT = "tokenpace.transport"
 TRIGGER = "tokenpace.trigger"
 LEFT_EARLY = "tokenpace.left_early"
 """True where the app left at the finish reason, before the counts had come."""
+USAGE_NOT_ASKED = "tokenpace.usage_not_asked"
+"""True where no counts came because the request did not ask for them."""
 WAIT_OUTCOME = "tokenpace.wait_outcome"
 """What ended the wait for a first token: `token`, `error`, `cancelled`, `empty` for a reply with no token, or
 `interrupted` where nobody was waiting any more, as the user broke in or another call of the session had answered."""
@@ -91,8 +93,7 @@ WITHHELD_REASONS = {
     "compressed": "a proxy that compresses seems to have held the reply back",
     "buffered": "much of the reply came at once",
     "undelivered_tokens": "the provider counted tokens that it never sent",
-    "usage_not_asked": "token counts were not asked for",
-    "no_usage": "the provider sent no token counts",
+    "no_usage": "no token counts came",
     "multiple_choices": "several choices shared the stream",
 }
 """Each value of `WITHHELD` in plain words. Where several apply, the first is given."""

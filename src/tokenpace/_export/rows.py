@@ -49,6 +49,9 @@ def why_no_speed(call: Mapping[str, Any]) -> str:
         return "the app left before the end"
     if call.get(names.LEFT_EARLY):
         return "the app left before the token counts came"
+    if call.get(names.WITHHELD) == "no_usage":
+        is_unasked = call.get(names.USAGE_NOT_ASKED)
+        return "token counts were not asked for" if is_unasked else "the provider sent no token counts"
     reason = str(call.get(names.WITHHELD, "no reason given"))
     return names.WITHHELD_REASONS.get(reason, _name(reason))
 

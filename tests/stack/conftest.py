@@ -1,4 +1,7 @@
-"""The servers that the tests share, started from the files that a wheel's `tokenpace stack` writes."""
+"""The servers that the tests share, started from the files that a wheel's `tokenpace stack` writes.
+
+The tests that use them are in one xdist group, so that a second worker can run the promtool tests meanwhile.
+"""
 
 import base64
 import contextlib

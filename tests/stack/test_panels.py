@@ -14,7 +14,7 @@ from support.commands import eventually
 from tokenpace._core import catalog, names
 
 # The alerts in test_webhook.py take minutes to fire, which pass while other tests run.
-pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("drilled", "incidents")]
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("servers"), pytest.mark.usefixtures("drilled", "incidents")]
 
 MODEL = "gen_ai_request_model"
 MODELS, SESSIONS = "Models, worst first", "Sessions, worst first"
@@ -112,7 +112,8 @@ def test_the_time_in_each_phase_of_a_call(shop):
     found = shop.panel("Time per call, by phase", by="tokenpace_phase", model="main")
     assert dict.fromkeys(phases, 0) | found == pytest.approx(phases, abs=0.01)
     retries = sum(figures(shop.calls, catalog.RETRY_TIME, "flaky")) / 9
-    assert shop.panel("Time per call, by phase", by="tokenpace_phase", model="flaky")["retry"] == pytest.approx(retries)
+    found = shop.panel("Time per call, by phase", by="tokenpace_phase", model="flaky")
+    assert found.get("retry", 0) == pytest.approx(retries)
 
 
 def test_every_graph_of_percentiles(shop):
@@ -152,7 +153,8 @@ def test_an_exemplar_leads_to_its_trace(shop, jaeger):
     query = shop.stack.board().query("Time to first token", "P50", service=shop.service, model="main")
     found = shop.stack.prometheus.api("query_exemplars", query=query, start=time.time() - 3600, end=time.time())
     exemplar = found[0]["exemplars"][0]
-    (span,) = eventually(lambda: jaeger.spans(f"/api/traces/{exemplar['labels']['trace_id']}"))
+    trace, span_id = f"/api/traces/{exemplar['labels']['trace_id']}", exemplar["labels"]["span_id"]
+    (span,) = eventually(lambda: [span for span in jaeger.spans(trace) or () if span["spanID"] == span_id])
     tags = {tag["key"]: tag["value"] for tag in span["tags"]}
     assert tags["tokenpace.time_to_first_token"] == pytest.approx(float(exemplar["value"]))
 

@@ -11,7 +11,7 @@ from support.commands import TOKENPACE, eventually, running
 from support.fleet import calls
 from support.provider import chat, refusal
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("servers")]
 
 ROUTES = ("chat", "search", *(f"page{number}" for number in range(9)))
 

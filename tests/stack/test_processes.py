@@ -9,7 +9,7 @@ from support.commands import eventually, running
 from support.fleet import calls
 from support.provider import chat
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("servers")]
 
 
 @pytest.fixture(params=["classic", "native"])

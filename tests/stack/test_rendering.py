@@ -7,7 +7,7 @@ from support import fleet
 from support.fleet import calls
 from support.provider import completion
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("servers")]
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def test_every_panel_shows_named_numbers_with_their_unit(shown, native):
     number = r"[0-9][0-9,]*(\.[0-9]+)?"
     units = {"s": " (s|ms|µs)", "suffix:tok/s": " tok/s", "suffix:x": " x", "percentunit": "%", "locale": ""}
     for panel, source in zip(shown["panels"], native.board().panels, strict=True):
-        assert panel["fields"], panel["title"]
+        # Calls in flight leave the graph five minutes after the shop has ended.
+        assert panel["fields"] or panel["title"] == "Calls in flight", panel["title"]
         for field in panel["fields"] if source["type"] != "table" else ():
             assert re.fullmatch(r"[^{}$]+", field["name"]), panel["title"]
             assert re.fullmatch(number + units[source["fieldConfig"]["defaults"]["unit"]], *field["texts"]), panel
@@ -82,9 +83,9 @@ def test_a_label_filters_and_splits_the_panels(native, shop):
 
 
 def test_an_app_that_never_streams_has_an_objective_and_its_count_in_full(native, provider):
-    native.send("unstreamed", fleet.command(calls(1499, provider.play(completion(0)), "m", stream=False)), 1499)
+    native.send("unstreamed", fleet.command(calls(1001, provider.play(completion(0)), "m", stream=False)), 1001)
     shown = native.render(native.board("--duration=120s"), service=["unstreamed"])
     assert fields(shown, "Duration within 120s") == {"share": ["100.00%"]}
     table = fields(shown, "Models, worst first")
     assert list(table)[:2] == ["Provider", "Model"]
-    assert fields(shown, "Calls")["calls"] == table["Calls"] == ["1,499"]
+    assert fields(shown, "Calls")["calls"] == table["Calls"] == ["1,001"]

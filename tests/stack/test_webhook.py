@@ -7,7 +7,7 @@ import pytest
 from support import drill
 from support.commands import eventually
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("servers")]
 
 FIRST_TOKEN, TIME_PER_TOKEN = "TokenpaceFirstTokenBudgetBurn", "TokenpaceTimePerTokenBudgetBurn"
 PHASES = {

@@ -20,12 +20,12 @@ lint: .venv/has-test .venv/has-lint
 	$(BIN)/mypy --strict src
 	npx --yes @biomejs/biome@2 ci
 
-# The peers, the neighbours and the forks hold back or replace other packages, so each group gets an environment of its own.
-test-clients: .venv/has-test .venv/has-clients .venv/peers/ready .venv/neighbours/ready .venv/forks/ready
+# The peers and the neighbours hold other packages back, so each group gets an environment of its own.
+test-clients: .venv/has-test .venv/has-clients .venv/peers/ready .venv/neighbours/ready
 	$(BIN)/pytest tests/clients
 	.venv/peers/bin/pytest tests/clients/test_peers.py
+	.venv/peers/bin/pytest tests/clients/test_websocket_sdks.py -k livekit
 	.venv/neighbours/bin/pytest $(addprefix tests/clients/test_,neighbours.py litellm_proxy.py aiobotocore.py)
-	.venv/forks/bin/pytest tests/clients/test_forks.py
 
 test-real: .venv/has-test .venv/has-real
 	PYTHON=$(BIN)/python tests/real/install.sh

@@ -68,7 +68,13 @@ neither() {
     check tests/library -m 'not clocked'
 }
 
-[ $# -gt 0 ] || set -- oldest newest only-httpx only-httpx2 neither
+forks() {
+    create forks python
+    add . --group forks
+    check tests/clients/test_forks.py
+}
+
+[ $# -gt 0 ] || set -- oldest newest only-httpx only-httpx2 neither forks
 for environment in "$@"; do
     echo "== $environment"
     "$environment"

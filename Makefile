@@ -33,7 +33,7 @@ test-real: .venv/has-test .venv/has-real
 
 test-stack: .venv/has-test
 	tests/stack/install.sh
-	$(BIN)/pytest -m stack
+	$(BIN)/pytest -m stack --numprocesses 2 --dist loadgroup tests/stack
 
 test-versions: .venv/has-versions
 	UV=$(BIN)/uv tests/versions.sh

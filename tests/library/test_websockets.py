@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import inspect
 import json
 import socket as sockets
 import ssl
@@ -276,6 +277,19 @@ def test_a_refused_handshake_is_a_failed_call(seen, client, path, operation, mod
     call = seen.call()
     assert (call["outcome"], call["error.type"], call["wait_outcome"]) == ("error", "429", "error")
     assert (call["gen_ai.operation.name"], call["gen_ai.request.model"], call["team"]) == (operation, model, "voice")
+
+
+def test_a_refusal_is_recorded_for_an_app_that_imported_connect_first(seen):
+    connect = inspect.unwrap(on_threads.connect)
+    with (
+        serving(list, process_request=lambda socket, _: socket.respond(503, "later")) as address,
+        pytest.raises(Exception, match="503"),
+        connect(f"ws://{address}{REALTIME}"),
+    ):
+        pass
+    call = seen.call()
+    assert (call["error.type"], call["gen_ai.request.model"]) == ("503", "gpt-realtime")
+    assert f"{call['server.address']}:{call['server.port']}" == address
 
 
 def test_a_server_that_takes_no_connection_is_a_failed_call(seen, client):

@@ -4,9 +4,9 @@ Only the opening of a client's connection is patched. If its path is a model's, 
 are wrapped. So any other WebSocket pays nothing for its messages, and a server's side is never touched.
 """
 
-import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
 from types import MethodType
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +20,8 @@ from .conversation import Conversation, record_failure
 from .patch import Args, Keywords, Patch, argument
 
 Wrapped = Callable[..., Any]
+
+_is_opening = ContextVar("tokenpace_is_opening", default=False)
 
 
 def _conversation(host: str, port: int, path: str, query: str) -> Conversation | None:
@@ -83,26 +85,50 @@ async def _aconnect(wrapped: Wrapped, connector: Any, args: Args, kwargs: Keywor
         raise
 
 
-def _connect(wrapped: Wrapped, connector: Any, args: Args, kwargs: Keywords) -> Any:
-    """Wraps a function. Since version 17 that calls a method of `reconnect`, which is wrapped too and reports."""
-    start = now()
-    try:
-        return wrapped(*args, **kwargs)
-    except BaseException as error:
-        if connector or not hasattr(sys.modules["websockets.sync.client"], "reconnect"):
-            _failed(lambda: connector.uri if connector else argument(args, kwargs, 0, "uri"), start, error)
-        raise
-
-
-def _handshake(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> Any:
+def _ahandshake(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> Any:
     _tap_websockets(connection)
     return wrapped(*args, **kwargs)
 
 
+def _connect(wrapped: Wrapped, connector: Any, args: Args, kwargs: Keywords) -> Any:
+    """Wraps the function `connect`, and the method that it calls since version 17."""
+    return _open(lambda: connector.uri if connector else argument(args, kwargs, 0, "uri"), wrapped, args, kwargs)
+
+
+def _handshake(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> Any:
+    _tap_websockets(connection)
+    return _open(lambda: _websockets_url(connection), wrapped, args, kwargs)
+
+
+def _open(url: Callable[[], object], step: Wrapped, args: Args, kwargs: Keywords) -> Any:
+    """Runs one of the nested steps by which the client for threads connects. The outermost reports a failure.
+
+    Which step that is varies, since an app that imported `connect` before it was patched still holds the original.
+    """
+    start, is_nested, token = now(), _is_opening.get(), _is_opening.set(True)
+    try:
+        return step(*args, **kwargs)
+    except BaseException as error:
+        if not is_nested:
+            _failed(url, start, error)
+        raise
+    finally:
+        _is_opening.reset(token)
+
+
+def _uri(connection: Any) -> Any:
+    return getattr(connection.protocol, "uri", None) or connection.protocol.wsuri  # Its name before version 15.
+
+
+def _websockets_url(connection: Any) -> str:
+    uri = _uri(connection)
+    host = f"[{uri.host}]" if ":" in uri.host else uri.host
+    return f"//{host}:{uri.port}{uri.resource_name}"
+
+
 @guarded
 def _tap_websockets(connection: Any) -> None:
-    protocol = connection.protocol
-    uri = getattr(protocol, "uri", None) or protocol.wsuri  # Its name before version 15.
+    uri = _uri(connection)
     if not (conversation := _conversation(uri.host, uri.port, uri.path, uri.query)):
         return
     if transport := getattr(connection, "transport", None):
@@ -113,7 +139,7 @@ def _tap_websockets(connection: Any) -> None:
         socket = connection.socket
         conversation.attach(socket, socket if hasattr(socket, "cipher") else None, asynchronous=False)
         _override(connection, conversation, send=_send, recv=_recv, recv_streaming=_fragments, close=_close)
-    _override(protocol, conversation, receive_data=_receive_data, receive_eof=_receive_eof)
+    _override(connection.protocol, conversation, receive_data=_receive_data, receive_eof=_receive_eof)
 
 
 def _receive_data(protocol: Any, data: bytes) -> None:
@@ -263,7 +289,7 @@ async def _aiohttp_receive(connection: Any, *args: Any, **kwargs: Any) -> Any:
 
 PATCHES = {
     "websockets.asyncio.client": (
-        Patch("ClientConnection", "handshake", _handshake),
+        Patch("ClientConnection", "handshake", _ahandshake),
         Patch("connect", "connect", _aconnect, optional=True),
         Patch("connect", "__await_impl__", _aconnect, optional=True),  # Its name before version 17.
     ),

@@ -57,7 +57,9 @@ def describe(path, body, method="POST", headers=None):
 
 
 def decoder_for(path=CHAT_PATH, body=CHAT_BODY, content_type=SSE, method="POST"):
-    return match(path, method).decoder(describe(path, body, method), content_type)
+    """In place of a content type, this also takes all of the response's headers."""
+    headers = content_type if isinstance(content_type, dict) else {"content-type": content_type}
+    return match(path, method).decoder(describe(path, body, method), headers)
 
 
 def decode(reads, path=CHAT_PATH, body=CHAT_BODY, content_type=SSE, method="POST"):

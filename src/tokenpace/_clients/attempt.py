@@ -137,7 +137,7 @@ class Attempt:
     def _decoder(self, headers: Mapping[str, str]) -> Decoder:
         """Should this fail, the body still hides the usage frame."""
         target = self.target
-        decoder = target.route.decoder(target.request, headers.get("content-type", ""))
+        decoder = target.route.decoder(target.request, headers)
         self._reply = reply = decoder.reply
         reply.compressed = _is_compressed(headers.get("content-encoding", ""))
         reply.usage_not_asked |= target.request.may_ask_usage and not target.question

@@ -23,6 +23,8 @@ class Request(NamedTuple):
     """It asks a chat model to speak, so the reply's text is a transcript."""
     audio_rate: int | None = None
     """Bytes a second, if it asks for audio in an encoding that has no header to say so."""
+    audio_encoding: str = ""
+    """The name of that encoding, for a response that states another rate."""
 
 
 class Content(enum.IntEnum):

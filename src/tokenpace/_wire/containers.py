@@ -16,8 +16,7 @@ _MP3_SAMPLE_RATES = (44_100, 48_000, 32_000, 44_100)
 
 class AudioFile:
     def __init__(self) -> None:
-        self.bytes_per_second: int | None = None
-        """Only a WAV header says."""
+        self._wav_rate: int | None = None
         self._head = bytearray()
         self._header: int | None = None
         self._offset = 0
@@ -25,6 +24,10 @@ class AudioFile:
     @property
     def has_begun(self) -> bool:
         return self._header is not None and self._offset >= self._header
+
+    def bytes_per_second(self, if_bare: int | None) -> int | None:
+        """A server may answer a request for bare samples with a file. Of those, only WAV has a fixed rate."""
+        return self._wav_rate if self._header else if_bare
 
     def sound_in(self, data: bytes) -> int:
         """How many of these next bytes are sound. They are the last of them."""
@@ -36,7 +39,7 @@ class AudioFile:
             if self._header is None and len(head) < _LONGEST_HEAD:
                 return 0
             if head.startswith(b"RIFF") and (format := head.find(b"fmt ")) >= 0:
-                self.bytes_per_second = int.from_bytes(head[format + 16 : format + 20], "little") or None
+                self._wav_rate = int.from_bytes(head[format + 16 : format + 20], "little") or None
             self._header = self._header or 0
             self._head.clear()
         return max(min(len(data), self._offset - self._header), 0)

@@ -11,7 +11,19 @@ from itertools import pairwise
 from tokenpace._core.reply import Content, Frame, Request
 from tokenpace._wire.containers import AudioFile
 from tokenpace._wire.decoder import Decoder, JsonDecoder
-from tokenpace._wire.fields import PCM_RATE, PCM_WIDTH, UNKNOWN_MODEL, Json, count, mapping, name, parse, segment, text
+from tokenpace._wire.fields import (
+    PCM_RATE,
+    PCM_WIDTH,
+    UNKNOWN_MODEL,
+    Headers,
+    Json,
+    count,
+    mapping,
+    name,
+    parse,
+    segment,
+    text,
+)
 from tokenpace._wire.format import Format
 from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import media_type
@@ -24,6 +36,8 @@ _END = 4096
 _AUDIO_FRAME = 2048  # Bytes: some 40 ms of PCM.
 _SAMPLE_WIDTHS = {"pcm": PCM_WIDTH, "l16": PCM_WIDTH, "mulaw": 1, "ulaw": 1, "alaw": 1, "pcmu": 1, "pcma": 1}
 """Of the encodings with no header, by their names in a request or a content type."""
+_COMPRESSED = ("mpeg", "mp3", "ogg", "opus", "aac", "flac", "mp4", "m4a", "webm")
+_NUMBER = re.compile(r"(\d{1,6})")
 _RATE = re.compile(r";\s*(?:sample_?)?rate=(\d{4,6})")
 _CHANNELS = re.compile(r";\s*channels=(\d)")
 _INPUTS = ("input", "inputs", "texts", "text", "prompt", "content", "images", "requests", "instances")
@@ -59,9 +73,16 @@ def rerank(path: str, body: Json) -> Request | None:
 
 
 def speech(path: str, body: Json) -> Request | None:
-    stream = body.get("stream") is True or "stream_format" in body
-    rate = _bytes_per_second(text(body.get("response_format")), count(body.get("sample_rate")))
-    return Request("speech", _model(path, body) or UNKNOWN_MODEL, stream, audio_rate=rate) if "input" in body else None
+    if "input" not in body:
+        return None
+    request = Request(
+        "speech", _model(path, body) or UNKNOWN_MODEL, body.get("stream") is True or "stream_format" in body
+    )
+    if (encoding := text(body.get("response_format"))) not in _SAMPLE_WIDTHS:
+        return request
+    return request._replace(
+        audio_rate=_bytes_per_second(encoding, count(body.get("sample_rate"))), audio_encoding=encoding
+    )
 
 
 def _bytes_per_second(encoding: str, sample_rate: int | None) -> int | None:
@@ -70,15 +91,23 @@ def _bytes_per_second(encoding: str, sample_rate: int | None) -> int | None:
     return sample_rate * _SAMPLE_WIDTHS[encoding] if sample_rate and encoding in _SAMPLE_WIDTHS else None
 
 
-def _audio_rate(request: Request, content_type: str) -> int | None:
-    """What the content type says counts for more than what was asked for."""
-    encoding = media_type(content_type).removeprefix("audio/")
-    if rate := _RATE.search(content_type):
-        channels = _CHANNELS.search(content_type)
-        return _bytes_per_second(encoding, int(rate[1]) * (int(channels[1]) if channels else 1))
-    if encoding in ("mpeg", "mp3", "ogg", "opus", "aac", "flac", "mp4", "webm"):
+def _audio_rate(request: Request, headers: Headers) -> int | None:
+    """What the response states counts for more than what was asked for."""
+    content_type = text(headers.get("content-type")).lower()
+    encoding = media_type(content_type).removeprefix("audio/").removeprefix("x-")
+    if encoding in _COMPRESSED:
         return None
-    return request.audio_rate or _bytes_per_second(encoding, None)
+    if sample_rate := _stated(_RATE.search(content_type), headers.get("x-sample-rate")):
+        rate = _bytes_per_second(encoding if encoding in _SAMPLE_WIDTHS else request.audio_encoding, sample_rate)
+    else:
+        rate = request.audio_rate or _bytes_per_second(encoding, None)
+    return rate and rate * (_stated(_CHANNELS.search(content_type), headers.get("x-channels")) or 1)
+
+
+def _stated(parameter: re.Match[str] | None, header: object) -> int | None:
+    """A number that stands in the content type, or else in a header of its own."""
+    found = parameter or _NUMBER.fullmatch(text(header))
+    return int(found[1]) if found else None
 
 
 def transcription(path: str, body: Json) -> Request:
@@ -102,12 +131,14 @@ def unencoded_form_fields(fields: Iterable[tuple[str, object]]) -> Json:
     return {key: value for key, value in fields if key in ("model", "stream") and isinstance(value, str)}
 
 
-def decoder(request: Request, content_type: str) -> Decoder:
-    kind = media_type(content_type)
+def decoder(request: Request, headers: Headers) -> Decoder:
+    kind = media_type(content_type := text(headers.get("content-type")))
+    if request.operation == "speech":
+        request = request._replace(audio_rate=_audio_rate(request, headers))
     if kind == "text/event-stream":
         return JsonDecoder((_EVENTS,), request, content_type)
     if request.operation == "speech" and not kind.startswith("text/") and "json" not in kind:
-        return AudioDecoder(request, _audio_rate(request, content_type))
+        return AudioDecoder(request)
     return EndsDecoder(request)
 
 
@@ -116,8 +147,8 @@ class AudioDecoder:
 
     routine: Routine | None = None
 
-    def __init__(self, request: Request, bytes_per_second: int | None) -> None:
-        self._tally, self._file, self._bytes_per_second = Tally(request), AudioFile(), bytes_per_second
+    def __init__(self, request: Request) -> None:
+        self._tally, self._file = Tally(request), AudioFile()
         self._offset = 0
         self.reply = self._tally.reply
         self.reply.streamed = self.reply.ends_with_body = self.reply.spoken = True
@@ -125,7 +156,7 @@ class AudioDecoder:
     def feed(self, data: bytes) -> list[Frame]:
         self._offset += len(data)
         size = self._file.sound_in(data)
-        self._tally.sound(size, self._file.bytes_per_second or self._bytes_per_second)
+        self._tally.sound(size, self._file.bytes_per_second(self._tally.request.audio_rate))
         edges = [*range(self._offset - size, self._offset, _AUDIO_FRAME), self._offset]
         return [Frame(Content.AUDIO, end - start, end) for start, end in pairwise(edges)]
 

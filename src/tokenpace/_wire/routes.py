@@ -9,7 +9,7 @@ from tokenpace._core.names import OTHER_OPERATIONS
 from tokenpace._core.reply import Request
 from tokenpace._wire import operations
 from tokenpace._wire.decoder import Decoder, JsonDecoder
-from tokenpace._wire.fields import Headers, Json, parse
+from tokenpace._wire.fields import Headers, Json, parse, text
 from tokenpace._wire.format import Format
 from tokenpace._wire.formats import (
     anthropic,
@@ -49,11 +49,11 @@ class Route(NamedTuple):
         path, fields = _path(url), self._parsed(body, headers)
         return next(filter(None, (describe(path, fields) for describe in self.requests)), None)
 
-    def decoder(self, request: Request, content_type: str) -> Decoder:
-        """A decoder for one 2xx reply."""
+    def decoder(self, request: Request, headers: Headers) -> Decoder:
+        """A decoder for the 2xx reply that has these headers."""
         if request.operation in OTHER_OPERATIONS:
-            return operations.decoder(request, content_type)
-        return JsonDecoder(self.formats, request, content_type)
+            return operations.decoder(request, headers)
+        return JsonDecoder(self.formats, request, text(headers.get("content-type")))
 
     def _parsed(self, body: bytes | str | Json | None, headers: Headers) -> Json:
         if not isinstance(body, (bytes, str)):

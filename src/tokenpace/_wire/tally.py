@@ -122,7 +122,7 @@ class Tally:
         if not self._file.has_begun:
             with suppress(ValueError):
                 size = self._file.sound_in(binascii.a2b_base64(encoded))
-        self.sound(size, self._file.bytes_per_second or bytes_per_second or self.request.audio_rate)
+        self.sound(size, self._file.bytes_per_second(bytes_per_second or self.request.audio_rate))
 
     def sound(self, size: int, bytes_per_second: int | None) -> None:
         """So many bytes of audio, without any header."""

@@ -81,13 +81,14 @@ def test_groups_are_ranked_by_a_typical_reply_and_failing_never_helps(show, tmp_
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_ranking_of_any_view_is_that_of_the_report(show, tmp_path, seed):
+    """Each seed has another basis, and the second has ties."""
     chance, records = random.Random(seed), []
     for model in range(12):
         wait, failing = chance.uniform(0.1, 2), chance.choice([0, 0, 0.08, 0.2, 0.35, 0.6])
         speed = [chance.uniform(30, 300), None, 50.0][seed]
         for _ in range(chance.randint(15, 60)):
             ended_by = chance.choice(["error", "cancelled", "interrupted"]) if chance.random() < failing else "token"
-            record = call(wait * chance.uniform(1, 2), ended_by, speed=speed)
+            record = call(round(wait) + 0.5 if seed == 1 else wait * chance.uniform(1, 2), ended_by, speed=speed)
             records.append((cases.whole(wait) if (seed, model) == (2, 0) else record) | {"team": f"t{model}"})
     log = write(tmp_path / "calls.jsonl", records)
     reader, ranking = show("saved", log), document(log, "--by", "team")["ranking"]

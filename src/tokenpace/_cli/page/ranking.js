@@ -48,18 +48,19 @@ export function rank(subject, groups) {
   const byShare = rest.sort((a, b) => share(a) - share(b)).slice();
   rest.sort((a, b) => a.seconds - b.seconds);
   const ranked = [];
-  let slowest = 0;
+  // `tie` is the most reliable of the groups that share the latest rank.
+  let [slowest, tie] = [0, null];
   for (const mostReliable of byShare) {
     while (!mostReliable.rank) {
       const [group] = rest.splice(
         rest.findIndex((each) => !heldBelow(each, mostReliable)),
         1,
       );
-      const before = ranked.at(-1);
-      const tied = group.seconds === before?.seconds && !heldBelow(group, before);
+      const tied = group.seconds === tie?.seconds && !heldBelow(group, tie);
       ranked.push(
-        Object.assign(group, { rank: tied ? before.rank : ranked.length + 1, heldBack: group.seconds < slowest }),
+        Object.assign(group, { rank: tied ? tie.rank : ranked.length + 1, heldBack: group.seconds < slowest }),
       );
+      if (!tied || share(group) < share(tie)) tie = group;
       slowest = Math.max(slowest, group.seconds);
     }
   }

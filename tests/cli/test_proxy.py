@@ -3,6 +3,7 @@ import gzip
 import json
 import socket
 import ssl
+import struct
 import threading
 
 import httpx
@@ -138,6 +139,24 @@ def test_an_upstream_that_breaks_off_gives_a_broken_stream(proxy, http, reply):
     with pytest.raises(httpx.RemoteProtocolError, match="without sending complete message body"):
         http.post(f"{proxy.url}/v1/chat/completions", json={**COUNTED, "model": model})
     assert call_to(model, proxy.log)["tokenpace.outcome"] == "error"
+
+
+@pytest.mark.parametrize("ending", ["reset", "bad-chunk"])
+def test_a_stream_that_ends_in_a_reset_or_in_nonsense_is_broken_too(proxy, http, ending):
+    until_closed = STREAM.replace(b"Transfer-Encoding: chunked\r\n", b"") + FRAME
+    proxy.upstream.answer(until_closed if ending == "reset" else BEGUN, hangs=True)
+    with http.stream("POST", f"{proxy.url}/v1/chat/completions", json={**COUNTED, "model": ending}) as reply:
+        frames = reply.iter_raw()
+        assert next(frames) == FRAME
+        connection = proxy.upstream.connection
+        if ending == "reset":
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.shutdown(socket.SHUT_RD)  # Which wakes the upstream, to close it.
+        else:
+            connection.sendall(b"HTTP/1.1 500 Internal Server Error\r\n\r\n")
+        with pytest.raises(httpx.RemoteProtocolError, match="without sending complete message body"):
+            next(frames)
+    assert call_to(ending, proxy.log)["tokenpace.outcome"] == "error"
 
 
 def test_a_client_of_http_1_0_sees_a_broken_stream_too(proxy):

@@ -24,10 +24,12 @@ class _Handler(socketserver.BaseRequestHandler):
                     upstream.body_began.set()
                 case h11.EndOfMessage():
                     headers = [(name.decode(), value) for name, value in request.headers]
+                    reply, hangs, left = upstream.reply, upstream.hangs, upstream.left  # The next test replaces them.
                     upstream.requests.append((request.method.decode(), request.target.decode(), headers, bytes(body)))
-                    self.request.sendall(upstream.reply)
-                    if upstream.hangs:
-                        upstream.left.put(self.request.recv(1))
+                    upstream.connection = self.request
+                    self.request.sendall(reply)
+                    if hangs:
+                        left.put(self.request.recv(1))
                     return
                 case _:
                     return
@@ -49,6 +51,10 @@ class Upstream(socketserver.ThreadingTCPServer):
         """Also forgets what it has seen."""
         self.reply, self.hangs = reply.replace(b"\r\n", b"\r\nConnection: close\r\n", 1), hangs
         self.requests, self.left, self.body_began = [], queue.Queue(), threading.Event()
+
+    def shutdown_request(self, request):
+        """With no `shutdown` first, which would send a clean end before a reset."""
+        request.close()
 
     def handle_error(self, request, client_address):
         pass

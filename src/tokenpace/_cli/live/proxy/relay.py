@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import socket
 import ssl
@@ -11,6 +12,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp import WSMsgType, web
+from aiohttp.client_proto import ResponseHandler
 from multidict import CIMultiDict, CIMultiDictProxy
 from opentelemetry import context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -55,8 +57,10 @@ class Relay(Server):
         handshakes = aiohttp.TraceConfig()
         handshakes.on_request_end.append(_check_handshake)
         handshakes.on_request_redirect.append(_check_handshake)
+        connector: Any = aiohttp.TCPConnector(limit=0)
+        connector._factory = functools.partial(_UpstreamProtocol, asyncio.get_running_loop())
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=_ADDED_TO_REQUESTS,
@@ -111,6 +115,19 @@ class Relay(Server):
         finally:
             await upstream.close()
         return client
+
+
+class _UpstreamProtocol(ResponseHandler):
+    """Fails an unfinished body when its connection fails.
+
+    aiohttp alone takes a reset for the clean end of a body that has no length, and waits for ever after a bad chunk.
+    """
+
+    def connection_lost(self, error: BaseException | None) -> None:
+        body = self._payload
+        if (error or self.exception()) and isinstance(body, aiohttp.StreamReader) and not body.is_eof():
+            body.set_exception(aiohttp.ClientPayloadError("the reply was broken off"))
+        super().connection_lost(error)
 
 
 def _items(headers: CIMultiDictProxy[str], name: str) -> list[str]:

@@ -32,6 +32,12 @@ def test_sessions_are_kept_and_other_spans_are_not():
     assert [record["tokenpace.session.name"] for record in found] == ["checkout"]
 
 
+@pytest.mark.parametrize(("content_type", "encoded"), [(otlp.PROTOBUF, export), (otlp.JSON, json_export)])
+def test_a_call_is_kept_whatever_the_size_of_a_prompt_that_was_added_to_its_span(content_type, encoded):
+    prompt = {"prompt": "tokenpace.outcome " * (otlp.MAX_SPAN // 10)}
+    assert records(encoded({**prompt, **CALL}, prompt), content_type) == records(encoded(CALL), content_type) != []
+
+
 def test_json_is_read_with_its_hexadecimal_ids_and_quoted_integers():
     attributes = [
         {"key": "tokenpace.outcome", "value": {"stringValue": "ok"}},

@@ -6,11 +6,12 @@ spans that may be tokenpace's are decoded one at a time, by OpenTelemetry's prot
 """
 
 import base64
+import itertools
 import json
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from http import HTTPStatus
 from typing import Any
@@ -34,7 +35,9 @@ MAX_FIELDS = 500_000
 MAX_JSON_COMMAS = 2_500_000
 """They bound the items that a list can have. 64 MiB of tokenpace's spans have about 1.9 million."""
 MAX_SPAN = 512 << 10
-"""A larger span is another library's, with a prompt that speaks of tokenpace."""
+"""Of a larger span only the short fields are read. A span processor may have added a prompt to one of tokenpace's."""
+_SHORT_FIELD = 1 << 10
+_MOST_SHORT_FIELDS = MAX_SPAN // _SHORT_FIELD
 
 _MARKS = (names.OUTCOME, names.SESSION_CALLS)
 _MARKED = re.compile("|".join(map(re.escape, _MARKS)).encode())
@@ -42,6 +45,7 @@ _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _FIGURES = {figure.name for figure in catalog.FIGURES.values()}
 _COUNTS = {*names.STANDARD_USAGE, names.ATTEMPTS, names.SESSION_CALLS}
 _LISTS = {names.RETRY_CAUSES, names.TOOL_CALLS}
+_JSON_IDS = ("traceId", "spanId", "parentSpanId")
 _VARINT, _LENGTH_DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 """Protobuf's wire types."""
 
@@ -83,7 +87,7 @@ def records(body: bytes, content_type: str) -> Iterator[dict[str, Any]]:
     split, decode = (_split_json, _decode_json) if content_type == JSON else (_split_protobuf, _decode_protobuf)
     try:
         for encoded in split(body):
-            if len(encoded) <= MAX_SPAN and _MARKED.search(encoded):
+            if _MARKED.search(encoded):
                 span = decode(encoded)
                 if any(pair.key in _MARKS for pair in span.attributes):
                     yield _record(span)
@@ -113,18 +117,18 @@ def _split_protobuf(body: bytes) -> list[memoryview]:
     ):
         messages, parts = parts, []
         for message in messages:
-            for tag, content in _fields(message):
+            for tag, content, _ in _fields(message):
                 _check_fields(count := count + 1)
                 if tag == wanted << 3 | _LENGTH_DELIMITED:
                     parts.append(content)
     return parts
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The tag and the undecoded content of each."""
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+    """For each: its tag, its undecoded content, and the whole of it."""
     end = 0
-    while end < len(message):
-        tag, start = _varint(message, end)
+    while (first := end) < len(message):
+        tag, start = _varint(message, first)
         if (wire_type := tag & 7) in _FIXED_SIZES:
             end = start + _FIXED_SIZES[wire_type]
         elif wire_type == _VARINT:
@@ -134,7 +138,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             end = start + size
         if tag < 8 or end > len(message) or wire_type not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_SIZES):
             raise DecodeError
-        yield tag, message[start:end]
+        yield tag, message[start:end], message[first:end]
 
 
 def _varint(data: memoryview, start: int) -> tuple[int, int]:
@@ -148,7 +152,13 @@ def _varint(data: memoryview, start: int) -> tuple[int, int]:
 
 
 def _decode_protobuf(span: Any) -> Span:
+    if len(span) > MAX_SPAN:
+        span = b"".join(_short(field for _, _, field in _fields(span)))
     return Span.FromString(bytes(span))
+
+
+def _short(fields: Iterable[Any]) -> list[Any]:
+    return [field for field in itertools.islice(fields, _MOST_SHORT_FIELDS) if len(field) <= _SHORT_FIELD]
 
 
 def _split_json(body: bytes) -> list[Any]:
@@ -169,11 +179,21 @@ def _split_json(body: bytes) -> list[Any]:
 
 
 def _decode_json(span: Any) -> Span:
-    fields = json.loads(bytes(span))
+    fields = json.loads(_shortened_json(span) if len(span) > MAX_SPAN else bytes(span))
     # OTLP/JSON departs from protobuf's JSON only in its ids, which are hexadecimal and not base64.
-    for key in ("traceId", "spanId", "parentSpanId"):
+    for key in _JSON_IDS:
         fields[key] = base64.b64encode(bytes.fromhex(fields.get(key) or "")).decode()
     return json_format.ParseDict(fields, Span(), ignore_unknown_fields=True)
+
+
+def _shortened_json(span: Any) -> bytes:
+    import msgspec
+
+    scalars: list[Any] = [(key, str | int | None, None) for key in (*_JSON_IDS, "startTimeUnixNano")]
+    wanted = msgspec.defstruct("Wanted", [*scalars, ("attributes", list[msgspec.Raw] | None, None)])
+    found: Any = msgspec.json.decode(span, type=wanted)
+    found.attributes = _short(found.attributes or ())
+    return msgspec.json.encode(found)
 
 
 def _record(span: Span) -> dict[str, Any]:

@@ -19,7 +19,9 @@ def readings(turns, every, offset=0.0):
     for at in [*(offset + every * step for step in range(int((events[-1] - offset) / every) + 1)), events[-1]]:
         got, sent = [each for each in receipts if each <= at], [each for each in sends if each <= at]
         stamps = [(each[-1] if each else 0.0) // KERNEL_TICK * KERNEL_TICK for each in (got, sent or got[:1])]
-        found.append(Traffic(at, bool(got), 100 * len(got[1:]), stamps[0], len(sent), 0, stamps[1]))
+        found.append(
+            Traffic(at, bool(got), 100 * len(got[1:]), stamps[0], len(sent), 0, stamps[1], round_trip=turns[0])
+        )
     return found
 
 
@@ -51,8 +53,13 @@ def test_nobody_waits_for_session_tickets():
     assert share == (pytest.approx(0.1, abs=0.01), 0)
 
 
+def test_a_stall_just_before_the_connect_is_not_the_networks():
+    opened = Traffic(0.3, True, last_received=0.25, round_trip=0.05)
+    assert transit.handshakes(0.0, [opened], end_with_send=False) == pytest.approx((0.05, 0.2))
+
+
 def test_a_segment_that_is_sent_again_was_the_networks_loss():
-    first = Traffic(0.1, True, 0, 0.05, 1, 0, 0.06)
+    first = Traffic(0.1, True, 0, 0.05, 1, 0, 0.06, round_trip=0.05)
     again = first._replace(at=0.3, segments_sent=2, segments_resent=1, last_sent=0.29)
     assert transit.handshakes(0.0, [first, again], end_with_send=False).network == pytest.approx(0.28)
 

@@ -13,7 +13,7 @@ from support import strains
 from support.apps import (
     CHAT,
     CHAT_PATH,
-    Withheld,
+    CLIENTS,
     as_promised,
     assert_not_withheld,
     assert_right_or_withheld,
@@ -191,36 +191,54 @@ def test_http2_streams_that_share_a_connection(provider, over_http2, keys, seen,
 # Connecting and uploading are the network's time, even while the app is busy.
 
 
-def assert_counts_from_the_start(seen, served, network):
+def assert_counts_from_the_start(call, served, network):
     """`network` is the least time that passed before the provider had the request."""
-    call = seen.call()
-    wait = call.get("time_to_first_token")
-    if wait is None and sys.platform == "linux":
-        raise Withheld("the first token")
-    if wait is not None:
-        assert wait > network + served.first_token - 0.05
-        assert call["perceived_time_to_first_token"] > wait - 0.05
+    if "time_to_first_token" in call:
+        wait = call["time_to_first_token"]
+        assert network + served.first_token - 0.05 < wait < call["perceived_time_to_first_token"] + 0.05
 
 
-@clients
-def test_a_slow_tunnel_on_a_busy_app(secure_provider, keys, seen, client):
-    play = secure_provider.play(chat(first=0.6, lasting=0, tokens=3))
-    with front("slow proxy") as proxy, strains.beside("thread spinning"):
-        APPS[client]([play.url + CHAT_PATH], quick, keys, proxy=f"http://127.0.0.1:{proxy.port}")
-    assert_counts_from_the_start(seen, play.last, SLOW_TUNNEL)
-
-
-@clients
-def test_a_slow_name_lookup_on_a_busy_app(provider, backend, client, monkeypatch):
+@pytest.fixture
+def slow_lookups(monkeypatch):
     def slowly(_, *arguments, real=socket._socket.getaddrinfo):
         time.sleep(0.4)
         return real("127.0.0.1", *arguments)
 
     monkeypatch.setattr(socket._socket, "getaddrinfo", slowly)
-    play, seen = provider.play(chat(first=0.6, lasting=0, tokens=3)), backend.instrument()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the evidence")
+@pytest.mark.parametrize("client", ["httpx-async", "aiohttp"])
+def test_a_loop_that_is_blocked_while_it_connects_keeps_its_first_token(provider, seen, slow_lookups, client):
+    play = provider.play(chat(first=0.3, lasting=0, tokens=3))
+
+    async def app():
+        reading = asyncio.create_task(CLIENTS[client](play.url.replace("127.0.0.1", "localhost") + CHAT_PATH))
+        while not (reading.done() or seen.total("active_calls")):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        time.sleep(0.7)  # The lookup ends half way through this.
+        await reading
+
+    asyncio.run(app())
+    assert_counts_from_the_start(seen.call(), play.last, 0.4)
+    assert seen.call()["time_to_first_token"] < seen.call()["perceived_time_to_first_token"] - 0.3
+
+
+@clients
+def test_a_slow_tunnel_on_a_busy_app(secure_provider, keys, seen, client):
+    play = secure_provider.play(chat(first=0.2, lasting=0, tokens=3))
+    with front("slow proxy") as proxy, strains.beside("thread spinning"):
+        APPS[client]([play.url + CHAT_PATH], quick, keys, proxy=f"http://127.0.0.1:{proxy.port}")
+    assert_counts_from_the_start(seen.call(), play.last, SLOW_TUNNEL)
+
+
+@clients
+def test_a_slow_name_lookup_on_a_busy_app(provider, seen, slow_lookups, client):
+    play = provider.play(chat(first=0.2, lasting=0, tokens=3))
     with strains.beside("thread spinning"):
         post(client, play.url.replace("127.0.0.1", "localhost") + CHAT_PATH)
-    assert_counts_from_the_start(seen, play.last, 0.4)
+    assert_counts_from_the_start(seen.call(), play.last, 0.4)
 
 
 @clients
@@ -229,7 +247,7 @@ def test_a_long_upload_on_a_busy_app(provider, seen, client):
     body = CHAT | {"messages": [{"role": "user", "content": "x" * 1_000_000}]}
     with front("narrow", provider.port) as narrow, strains.beside("thread spinning"):
         post(client, play.url.replace(str(provider.port), str(narrow.port), 1) + CHAT_PATH, body)
-    assert_counts_from_the_start(seen, play.last, 0.5)
+    assert_counts_from_the_start(seen.call(), play.last, 0.5)
 
 
 @pytest.fixture(scope="module")

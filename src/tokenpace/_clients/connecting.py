@@ -23,10 +23,14 @@ Wrapped = Callable[..., Any]
 
 
 def getaddrinfo(wrapped: Wrapped, _: None, args: Args, kwargs: Keywords) -> Any:
-    # That of gevent or eventlet returns only when the hub gets round to it.
-    if (departure := _connecting()) and getattr(wrapped, "__module__", None) == "socket":
+    if not (departure := _connecting()):
+        return wrapped(*args, **kwargs)
+    if getattr(wrapped, "__module__", None) == "socket":
         return _timed(departure, wrapped, *args, **kwargs)
-    return wrapped(*args, **kwargs)
+    # That of gevent or eventlet returns only when the hub gets round to it, so all of its time is in doubt.
+    found = wrapped(*args, **kwargs)
+    guarded(departure.looked_up)(at := now(), at, 0)
+    return found
 
 
 def run_in_executor(wrapped: Wrapped, loop: Any, args: Args, kwargs: Keywords) -> Any:
@@ -61,11 +65,9 @@ def _note_dial(departure: Departure, connection: Any, args: Args) -> None:
 
 
 def _timed(departure: Departure, look_up: Wrapped, /, *args: Any, **kwargs: Any) -> Any:
-    began, switches = now(), getrusage(RUSAGE_THREAD).ru_nvcsw
+    began, sleeps = now(), getrusage(RUSAGE_THREAD).ru_nvcsw
     found = look_up(*args, **kwargs)
-    # A thread that waits for the GIL wakes once in each switch interval, which puts a limit on that part of the time.
-    ended, switches = now(), getrusage(RUSAGE_THREAD).ru_nvcsw - switches
-    guarded(departure.looked_up)(ended, max(ended - began - switches * sys.getswitchinterval(), 0.0))
+    guarded(departure.looked_up)(began, now(), getrusage(RUSAGE_THREAD).ru_nvcsw - sleeps)
     return found
 
 

@@ -5,6 +5,7 @@ the time at which the request left, less the time that the network took to let i
 lookup, timed where it runs, and the kernel's stamps from the call of `connect` on. What is not known is doubt.
 """
 
+import sys
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,37 +45,47 @@ class Departure:
     def __init__(self, sweeper: Sweeper, heartbeat: Heartbeat, host: str | None) -> None:
         """`host` is the one that a new connection goes to, which may be a proxy. It is None for a kept connection."""
         self.host, self.is_connecting = host, host is not None
-        self.began = self._connected = self.due = now()
+        self.began = self._connected = now()
+        self.due, self._longest_delay = self.began + SHORTEST_PERIOD, 0.0
         self._sweeper, self._heartbeat, self._stalled = sweeper, heartbeat, heartbeat.stalled(self.began)
         self._cpu = time.process_time() if host else 0.0
-        self._lookup: tuple[float, float] | None = None
+        self._lookup: tuple[float, float, float] | None = None
         self._dials: dict[bytes, _Dial] = {}
         self._before_dial: tuple[float, Share] | None = None
         self._connecting = Share()
         self._opening: Traffic | None = None
         self.is_uploading = False
         """The request is so long that the kernel may go on sending it after the client is done."""
+        if self.is_connecting and kernel.AVAILABLE:
+            sweeper.add(self)
 
-    def looked_up(self, ended: float, lasted: float) -> None:
-        """A name lookup has returned, and took at least so long."""
-        self._lookup = ended, lasted
+    def looked_up(self, began: float, ended: float, sleeps: int) -> None:
+        """A name lookup has returned. Its thread went to sleep so many times, for the network or for the GIL.
+
+        A thread that waits for the GIL wakes after each switch interval, or on a loaded host as much later as the
+        sweeper does. That limits how much of the time was not the lookup's.
+        """
+        longest_sleep = max(sys.getswitchinterval(), self._longest_delay, ended - self.due)
+        self._lookup = began, ended, max(ended - began - sleeps * longest_sleep, 0.0)
 
     def dialled(self, socket: Any, address: str) -> None:
         """The client is about to connect `socket`."""
         at = now()
-        if counters := self._watch(socket, at):
-            # Unless the host is an address, a lookup that was not seen may have lasted until now.
-            ended, lasted = self._lookup or (self.began if address == self.host else at, 0.0)
-            share = Share(lasted, max(ended - self.began - lasted, 0.0))
+        if counters := self._watch(socket):
+            if address == self.host:  # There was no name to look up.
+                share = Share(0.0, self._lookup[0] - self.began if self._lookup else 0.0)
+            else:  # A lookup that was not seen may have lasted until now.
+                _, ended, lasted = self._lookup or (at, at, 0.0)
+                share = Share(lasted, ended - self.began - lasted)
             self._before_dial = self._before_dial or (at, share)
             self._dials[counters.identity].at = at
 
     def found(self, socket: Any) -> None:
         """The connection is now reached through this object, as after it has been wrapped for TLS."""
-        self._watch(socket, now())
+        self._watch(socket)
 
     def sweep(self, at: float) -> None:
-        self.due = at + SHORTEST_PERIOD
+        self.due, self._longest_delay = at + SHORTEST_PERIOD, max(self._longest_delay, at - self.due)
         for dial in list(self._dials.values()):
             if traffic := dial.counters.traffic():
                 dial.readings.append(traffic)
@@ -112,15 +123,13 @@ class Departure:
         self.is_connecting, self._dials = False, {}
         self._sweeper.discard(self)
 
-    def _watch(self, socket: Any, at: float) -> kernel.Counters | None:
+    def _watch(self, socket: Any) -> kernel.Counters | None:
         counters = kernel.counters(socket) if self.is_connecting else None
         if not (counters and (traffic := counters.traffic())):  # Such as a resolver's UDP socket.
             return None
         dial = self._dials.setdefault(counters.identity, _Dial(None, counters))
         dial.counters = counters
         dial.readings.append(traffic)
-        self.due = at + SHORTEST_PERIOD
-        self._sweeper.add(self)
         return counters
 
     def _shares(self, dial: _Dial, last: Traffic, security: Security) -> Share:

@@ -30,6 +30,7 @@ _RECEIVED, _OPEN_AND_RECEIVED = struct.Struct("=B51xI72xQ"), struct.Struct("=B12
 _TRAFFIC = struct.Struct("=44xI4xI44xI24xQ4xIII4xI8xQ24xQ")
 _MEMORY = struct.Struct("=II")  # In use for unread data, and its ceiling.
 _TCP, _TCP_INFO, _SO_MEMINFO, _SO_COOKIE, _ESTABLISHED = 6, 11, 55, 57, 1
+_PROMPT = 0.001
 _LOW_WATER = 2 * 1024 * 1024
 _GONE = OSError, ValueError, TypeError, AttributeError, struct.error  # Closed, or no real socket.
 _UNLESS_GONE = Ignoring(*_GONE)
@@ -69,7 +70,10 @@ class Counters:
 
     def traffic(self) -> Traffic | None:
         with _UNLESS_GONE:
-            info, at = self._socket.getsockopt(_TCP, _TCP_INFO, _TRAFFIC.size), now()
+            for _ in range(3):  # The stamps are ages, so they are off by as long as this thread is held up here.
+                before, info, at = now(), self._socket.getsockopt(_TCP, _TCP_INFO, _TRAFFIC.size), now()
+                if at - before < _PROMPT:
+                    break
             since_sent, idle, resent, received, segments_in, unsent, trip, segments, busy, sent = _TRAFFIC.unpack(info)
             found = Traffic(
                 at=at,

@@ -49,6 +49,9 @@ def handshakes(dialled: float, readings: Iterable[Traffic], *, end_with_send: bo
         sends, got = after.segments_sent - before.segments_sent, after.received > before.received
         opened = after.is_open and not before.is_open
         events = sorted([(after.last_received, True)] * (got or opened) + [(after.last_sent, False)] * (sends > 0))
+        if opened and not after.segments_resent:  # That took one round trip. The app may have been held up before it.
+            latest_dial = max((before.at if got else after.last_received) - after.round_trip, shared_until)
+            unknown, shared_until = unknown + latest_dial - shared_until, latest_dial
         is_tie = after.last_sent == after.last_received
         # The app has had more turns than the stamps show, or a send comes first though it was not the app's turn.
         is_tangled = got and sends > 0 and (sends > 1 or (is_waiting is not False and not events[0][1]))

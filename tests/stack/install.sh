@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the stack tests run. Needs Go, npm, and Debian's apt unless Prometheus is already there.
+# Installs what the stack tests run. Needs Go, npm, and Debian's apt.
 # Each build is kept under a hash of its module, so a second run takes no time.
 set -euo pipefail
 
@@ -8,21 +8,6 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/tokenpace/stack
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p "$cache/bin"
-
-# Debian starts a server as it installs it, listening on every address. A policy that answers 101 forbids that.
-install_prometheus() (
-    policy=/usr/sbin/policy-rc.d
-    if [ ! -e "$policy" ]; then
-        trap 'rm -f "$policy"' EXIT
-        printf '#!/bin/sh\nexit 101\n' > "$policy"
-        chmod +x "$policy"
-    fi
-    apt-get update
-    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
-    if [ -d /run/systemd/system ]; then
-        systemctl disable --now "$@"
-    fi
-)
 
 # Builds a package of the module in one of the folders here. Further arguments go to `go build`.
 build() {
@@ -51,18 +36,7 @@ install_grafana_packages() {
     ln -sfn "$built/node_modules" "$cache/node_modules"
 }
 
-missing=()
-for program in prometheus prometheus-alertmanager; do
-    command -v "$program" > /dev/null || missing+=("$program")
-done
-if [ ${#missing[@]} -gt 0 ]; then
-    if [ "$(id -u)" -ne 0 ]; then
-        echo "Install these Debian packages, or run this as root: ${missing[*]}" >&2
-        exit 1
-    fi
-    install_prometheus "${missing[@]}"
-fi
-
+"$here/../apt-install.sh" prometheus prometheus-alertmanager
 install_grafana_packages
 build collector collector .
 build jaeger jaeger github.com/jaegertracing/jaeger/cmd/jaeger

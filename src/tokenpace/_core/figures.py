@@ -190,11 +190,11 @@ def _sent(attempt: CallAttempt, written: int) -> _Sent | None:
     """With hidden reasoning that is the answer, whose count is known only if the reasoning's is."""
     reply, tokens = attempt.reply, attempt.tokens
     if reply.reasoning != "hidden":
-        return tokens.all and _Sent(tokens.all, written, reply.first_frame_tokens)
+        return _Sent(tokens.all, written, reply.first_frame_tokens) if tokens.all else None
     if reply.reasoning_resumed:
         return None
     count = None if reply.reasoning_tokens is None else max(written - reply.reasoning_tokens, 0)
-    return tokens.answer and _Sent(tokens.answer, count, reply.first_answer_tokens)
+    return _Sent(tokens.answer, count, reply.first_answer_tokens) if tokens.answer else None
 
 
 def _dropped_tokens(attempt: CallAttempt, sent: _Sent) -> bool:

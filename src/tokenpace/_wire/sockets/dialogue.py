@@ -124,7 +124,7 @@ class Dialogue(abc.ABC, Generic[T]):
         events = self._take_events()
         if len(events) == 1 and events[0].step is Step.ARRIVED and self._may_count(turn := events[0].turn):
             routine = Routine.after(turn.tally, events[0].frame, "", message.encode(errors="replace"))
-            self._run = routine and _Run(turn, routine, arrival)
+            self._run = _Run(turn, routine, arrival) if routine else None
         return earlier + events
 
     def closed(self) -> list[Event]:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import socket as sockets
 import threading
 import time
 
@@ -197,10 +198,19 @@ def serving(handler, **options):
     from websockets.exceptions import ConnectionClosed
     from websockets.sync.server import serve
 
+    accepted = []
+
     def handle(socket):
+        accepted.append(socket.socket)
         with contextlib.suppress(ConnectionClosed):
             handler(socket)
 
     with serve(handle, "127.0.0.1", 0, **options) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.socket.getsockname()[1]}"
+        try:
+            yield f"127.0.0.1:{server.socket.getsockname()[1]}"
+        finally:
+            # The server waits for its handlers, and can miss that a client has left until its next ping, after 20 s.
+            for each in accepted:
+                with contextlib.suppress(OSError):
+                    sockets.socket.shutdown(each, sockets.SHUT_RD)

@@ -477,6 +477,35 @@ def test_an_idle_responses_connection_is_not_swept(seen):
         assert not _runtime.current.clock._tasks
 
 
+def test_a_routine_message_takes_a_bounded_number_of_python_calls(seen):
+    """The server sends each message once the app has taken the one before, so each comes in a read of its own."""
+    reply, calls = responses_reply(0, 200, gap=0), []
+
+    def handler(socket):
+        for _, message in reply:
+            socket.recv()
+            socket.send(json.dumps(message))
+        socket.recv()
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("tokenpace."):
+            calls.append(frame.f_code.co_name)
+
+    async def app(url):
+        async with with_websockets(url) as (send, receive):
+            for ask in [ASK, *["{}"] * (len(reply) - 1)]:
+                await send(ask)
+                sys.setprofile(note)
+                try:
+                    await receive()
+                finally:
+                    sys.setprofile(None)
+
+    with serving(handler) as address:
+        asyncio.run(app(f"ws://{address}{RESPONSES}"))
+    assert seen.call()["usage.output_tokens"] == 200 and len(calls) / len(reply) <= 60
+
+
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="each function gets a cache on its 1,024th run")
 @pytest.mark.parametrize("path", EXAMPLES, ids=["responses", "realtime", "gemini"])
 def test_memory_stays_flat_over_a_long_connection(backend, monkeypatch, path):

@@ -125,6 +125,20 @@ def test_clearly_more_calls_with_no_answer_are_a_regression(logs, on, ended_by, 
     assert {figure for (figure, _), verdict in found.items() if verdict == "worse"} == worse
 
 
+def test_giving_up_that_is_spread_over_small_groups_is_a_regression(logs):
+    def groups(given_up):
+        calls = [cases.call(0.5, "token")] * (30 - given_up) + [cases.call(1.5, "cancelled")] * given_up
+        return [each | {names.MODEL: f"model {number}"} for number in range(8) for each in calls]
+
+    status, out, _ = report(*logs(groups(0), groups(6)))
+    assert (status, out.splitlines()[0]) == (1, "Worse than the baseline: all calls, share given up +20.0 points.")
+
+
+def test_more_traffic_to_a_group_that_fails_as_often_as_before_is_no_regression(logs):
+    flaky, steady = [stream(model="flaky"), failure("flaky")], [stream()] * 49 + [failure()]
+    assert report(*logs(flaky * 10 + steady * 4, flaky * 100 + steady)).status == 0
+
+
 def test_failures_are_seen_when_the_groups_come_from_the_reply(logs):
     argv = logs(run(1, 100, prompt_size="<1k"), run(2, 70, prompt_size="<1k") + [failure()] * 30)
     assert verdicts(*argv, "--by", "prompt-size")["errors", "share"] == "worse"

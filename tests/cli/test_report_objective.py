@@ -91,6 +91,16 @@ def test_a_verdict_says_how_many_calls_it_could_not_judge_and_why():
     )
 
 
+def test_a_long_reply_that_could_not_be_decoded_is_no_long_wait():
+    found = judged([stream()] * 20 + [cases.call(9.0, "empty") | {names.WITHHELD: "unreadable"}] * 30)
+    assert found.verdicts()[0].sentence.endswith("could not be judged: 30 with a reply that could not be decoded.")
+    assert (found.judgement.met, list(found.ranking.waits.values())) == (True, [0.5])
+
+
+def test_a_check_that_can_judge_nothing_still_tells_of_the_failures():
+    assert verdict([PLAIN] * 3 + [cases.whole(1.0, "error")] * 50).sentence.endswith(": 50 failed; 3 not streamed.")
+
+
 def test_the_first_token_limit_judges_what_the_app_waited():
     assert shares([stream(first=0.2) | {"tokenpace.stream_wait": 3.0}]) == {"ttft": (0, 1)}
 

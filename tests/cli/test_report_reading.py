@@ -112,6 +112,12 @@ def test_two_spellings_of_an_accent_are_one_group(log):
     assert [group["calls"] for group in document(log)["groups"]] == [2]
 
 
+@pytest.mark.parametrize("label", ["format", "start"])
+def test_a_label_may_have_the_name_of_a_column(log, label):
+    write(log, [stream(more={label: "cold"})])
+    assert [group["by"] for group in document(log, "--by", label)["groups"]] == [{label: "cold"}]
+
+
 def test_logs_add_up_and_a_file_named_twice_counts_once(log):
     assert document(write(log, [stream()]), FORMAT_1, log)["calls"] == 9
 

@@ -54,11 +54,16 @@ _FATES = (
 )
 
 
+class _Share(NamedTuple):
+    part: int
+    whole: int
+
+
 class Change(NamedTuple):
     of: Summary
     """The new run's calls, or its sessions."""
     key: Key | None
-    """None for all calls together."""
+    """None for all groups together."""
     figure: Figure | Fate
     """The change of a figure is a ratio, and that of a share is a difference."""
     statistic: str
@@ -132,22 +137,38 @@ class _Runs:
                 yield Change(self.new, key, figure, statistic, (len(before), len(after)), estimate, verdict)
         if self._across_formats or not self.pairs:
             return
-        if any(each.key in FROM_REPLY for each in self.new.by):
-            yield from self._shares(None, self.old.groups, self.new.groups, risk)
-        else:
-            for key, (earlier, later) in self.pairs.items():
-                yield from self._shares(key, [earlier], [later], risk)
-
-    def _shares(self, key: Key | None, earlier: list[Group], later: list[Group], risk: float) -> Iterator[Change]:
-        old, new = (sum(group.awaited for group in groups) for groups in (earlier, later))
         for fate in _FATES:
-            before, after = (sum(map(fate.count, groups)) for groups in (earlier, later))
-            if (before or after) and old and new:
-                estimate = intervals.proportion((before, old), (after, new), risk)
-                # From none to all is an outage, even in a run too short for the interval to say so.
-                outage = estimate.change == 1 and min(old, new) >= intervals.FEWEST
-                verdict = "worse" if outage else _direction(estimate, LEAST_FAILURES, more_is_worse=True)
-                yield Change(self.new, key, fate, "share", (old, new), estimate, verdict)
+            for key, (old, new) in self._shares(fate).items():
+                if (old.part or new.part) and old.whole and new.whole:
+                    estimate, counts = intervals.proportion(old, new, risk), (old.whole, new.whole)
+                    # From none to all is an outage, even in a run too short for the interval to say so.
+                    outage = estimate.change == 1 and min(counts) >= intervals.FEWEST
+                    verdict = "worse" if outage else _direction(estimate, LEAST_FAILURES, more_is_worse=True)
+                    yield Change(self.new, key, fate, "share", counts, estimate, verdict)
+
+    def _shares(self, fate: Fate) -> dict[Key | None, tuple[_Share, _Share]]:
+        def share(*groups: Group) -> _Share:
+            return _Share(sum(map(fate.count, groups)), sum(group.awaited for group in groups))
+
+        if any(each.key in FROM_REPLY for each in self.new.by):
+            return {None: (share(*self.old.groups), share(*self.new.groups))}
+        found: dict[Key | None, tuple[_Share, _Share]] = {
+            key: (share(old), share(new)) for key, (old, new) in self.pairs.items() if old.awaited and new.awaited
+        }
+        # Trouble that is spread over many small groups is beyond chance in none of them alone.
+        if sum(bool(old.part or new.part) for old, new in found.values()) > 1:
+            found[None] = _pooled(list(found.values()))
+        return found
+
+
+def _pooled(pairs: Sequence[tuple[_Share, _Share]]) -> tuple[_Share, _Share]:
+    """Each group weighs the same in both runs, so that a change in the mix of traffic is no regression."""
+    sizes = [min(old.whole, new.whole) for old, new in pairs]
+    old, new = (
+        _Share(round(sum(size * part / whole for size, (part, whole) in zip(sizes, run, strict=True))), sum(sizes))
+        for run in zip(*pairs, strict=True)
+    )
+    return old, new
 
 
 def compare(

@@ -70,7 +70,7 @@ class Findings:
         return self._verdicts
 
     def outages(self) -> list[str]:
-        return verdicts.outages(self.calls, "call") + verdicts.outages(self.sessions, "session")
+        return verdicts.outages(self.calls) + verdicts.outages(self.sessions)
 
     def period(self) -> tuple[str, str]:
         first, last = self.log.everything.total("coalesce(min(start), 0)", "coalesce(max(start), 0)")

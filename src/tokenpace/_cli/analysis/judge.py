@@ -19,6 +19,7 @@ REASONS = {
     "given_up": "given up by the app before the limit",
     "interrupted": "interrupted, so that nobody was waiting",
     "not_streamed": "not streamed",
+    "unreadable": "with a reply that could not be decoded",
     "no_text": "with no wait for text",
     "empty": "with an empty reply",
     "no_speed": "with no time per token",
@@ -36,6 +37,7 @@ GIVEN_UP = "given_up"
 _COLUMNS = {"ttft": "wait", "tpot": "time_per_output_token", "duration": "duration"}
 _RULES = {
     "ttft": """
+        WHEN wait IS NULL AND withheld = 'unreadable' THEN 'unreadable'
         WHEN wait IS NULL THEN if(section = 'session', 'no_text', 'not_streamed')
         WHEN wait > {limit} THEN 'late'
         WHEN wait_outcome = 'token' THEN 'met'

@@ -54,7 +54,7 @@ class Log:
         self._number_lines()
         self.everything = Rows(self._database, "section IN ('call', 'session', 'operation')")
         self.calls, self.sessions, self.operations = (
-            Rows(self._database, f"section = '{section}'") for section in ("call", "session", "operation")
+            Rows(self._database, f"section = '{section}'", section) for section in ("call", "session", "operation")
         )
 
     @property
@@ -221,18 +221,20 @@ def _checked(path: str | None, texts: Mapping[str, bool], since: float) -> str:
     named = {key for key in texts if key in (names.MODEL, names.PROVIDER, names.SESSION) or key not in TEXTS}
     columns = [f"{'nfc_normalize' * (key in named)}({raw.get(key, 'NULL::VARCHAR')}) AS {column(key)}" for key in texts]
     columns += [f"CASE WHEN {possible[key]} THEN {raw[key]} END AS {column(key)}" for key in numbers]
+    # Written out wherever they are used, because a label named `format` or `start` would hide an alias.
+    written_in, start = f"coalesce({raw[names.LOG_FORMAT]}, {FORMAT})", f"epoch({raw[names.LOG_TIME]}::TIMESTAMPTZ)"
     outcome = raw[names.OUTCOME]
     return f"""
         SELECT
-            coalesce({raw[names.LOG_FORMAT]}, {FORMAT}) AS format,
-            epoch({raw[names.LOG_TIME]}::TIMESTAMPTZ) AS start,
+            {written_in} AS format,
+            {start} AS start,
             CASE
                 WHEN {raw[_SKIPPED]} THEN 'skipped'
-                WHEN format NOT IN {tuple(range(1, FORMAT + 1))}
-                    OR coalesce(start NOT BETWEEN {_YEAR_1} AND {_YEAR_10000}, true)
+                WHEN {written_in} NOT IN {tuple(range(1, FORMAT + 1))}
+                    OR coalesce({start} NOT BETWEEN {_YEAR_1} AND {_YEAR_10000}, true)
                     OR coalesce({outcome} NOT IN {records.OUTCOMES}, "tokenpace.session.duration" IS NULL)
                     THEN error('damaged')
-                WHEN start < '{since}'::DOUBLE THEN 'older'
+                WHEN {start} < '{since}'::DOUBLE THEN 'older'
                 WHEN {raw[WARM_UP]} THEN 'warm-up'
                 WHEN {outcome} IS NULL THEN 'session'
                 WHEN {raw[names.OPERATION]} IN {tuple(names.OTHER_OPERATIONS)} THEN 'operation'
@@ -246,6 +248,8 @@ def _checked(path: str | None, texts: Mapping[str, bool], since: float) -> str:
 
 def _in_common_terms(lines: str) -> str:
     """SQL that adds what `rows` describes, and the server's prefill speed."""
+    # The tokens of a reply that could not be decoded went unseen, so its logged wait is the time of the whole reply.
+    wait = "if(wait_outcome = 'empty' AND withheld = 'unreadable', NULL, stream_wait)"
     alike = f"""
         SELECT * EXCLUDE (text_outcome) REPLACE (
             CASE
@@ -254,8 +258,9 @@ def _in_common_terms(lines: str) -> str:
                 ELSE if(text_outcome IN ('cancelled', 'interrupted'), 'cancelled', 'ok')
             END AS outcome,
             if(outcome IS NULL, text_outcome, wait_outcome) AS wait_outcome,
-            if(outcome IS NULL, session_duration, duration) AS duration
-        ), if(outcome IS NULL, session_text_wait, stream_wait) AS wait
+            if(outcome IS NULL, session_duration, duration) AS duration,
+            {wait} AS stream_wait
+        ), if(outcome IS NULL, session_text_wait, {wait}) AS wait
         FROM ({lines})
     """
     # A reply that could not be decoded, or that came whole, has no first token, but the app was answered.

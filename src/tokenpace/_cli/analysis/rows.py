@@ -8,7 +8,7 @@ for a session, which is how the two come to be judged alike.
     format        of the line as it was written
     outcome       ok, error or cancelled
     duration
-    wait          for a call's first token, or for a session's first text; NULL for a call that was not streamed
+    wait          for a call's first token, or for a session's first text; NULL if not streamed or not decoded
     wait_outcome  token, error, cancelled, empty or interrupted
     interrupted   nobody was waiting any more
     unanswered    somebody was, and got nothing
@@ -96,6 +96,7 @@ class Rows:
 
     database: Database
     condition: str
+    noun: str = "call"
 
     def __len__(self) -> int:
         return int(self.total("count(*)")[0])

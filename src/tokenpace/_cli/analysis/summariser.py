@@ -107,7 +107,7 @@ class Summary:
         *,
         ranked: bool = True,
     ) -> None:
-        self.rows, self.by, self.min_calls = rows, tuple(by), min_calls
+        self.rows, self.by, self.min_calls, self.noun = rows, tuple(by), min_calls, rows.noun
         tallies = rows.grouped(
             by,
             "count(*)",

@@ -31,7 +31,8 @@ def of_objective(judgement: Judgement, log: Log) -> Verdict:
     objective, overall = judgement.objective, judgement.overall
     parts, noun = objective.parts(), objective.on
     if judgement.met is None:
-        why = _listed(overall.not_judged) or ("all failed" if overall.calls else "the log has none")
+        failed = sum(group.errors.total() for group in judgement.of.groups)
+        why = _listed(overall.not_judged + Counter(failed=failed)) or "the log has none"
         return Verdict(None, f"No {noun} can be judged on {objective.in_words(overall.blind[0])}: {why}.")
 
     def had(standing: Standing, part: str) -> str:
@@ -129,7 +130,8 @@ def of_comparison(comparison: Comparison) -> Verdict:
 
 
 def _regression(change: Change) -> str:
-    size, name = change.estimate.change, "all calls" if change.key is None else dimensions.name(change.key)
+    size = change.estimate.change
+    name = f"all {change.of.noun}s" if change.key is None else dimensions.name(change.key)
     if isinstance(change.figure, Fate):
         return f"{name}, {change.figure.title.lower()} {size * 100:+.1f} points"
     statistic = change.statistic if change.statistic == "typical" else change.statistic.upper()
@@ -147,10 +149,12 @@ def of_floors(floors: Sequence[Floor]) -> Verdict:
     return Verdict(not short, f"Capacity {'missed' if short else 'met'}: {_some(reached)}.")
 
 
-def outages(summary: Summary, noun: str) -> list[str]:
+def outages(summary: Summary) -> list[str]:
     """A small group cannot miss an objective alone, and must still not go unseen when nothing of it works."""
     down = [f"{dimensions.name(each.key)} ({each.awaited:,})" for each in summary.groups if summary.all_failed(each)]
-    return [f"Every {noun} failed or went unanswered: {_some(down)}."] if down else []
+    # A session has no text also where its model only ever calls tools, so it may well have served its user.
+    fate = "ended with no text" if summary.noun == "session" else "went unanswered"
+    return [f"Every {summary.noun} failed or {fate}: {_some(down)}."] if down else []
 
 
 def _some(items: list[str]) -> str:

@@ -203,8 +203,8 @@ def _by(summary: Summary) -> list[str]:
     return [each.name for each in summary.by]
 
 
-def _cells(key: Key | None, by: list[str], noun: str = "call") -> list[str]:
-    return [f"all {noun}s"] + [""] * (len(by) - 1) if key is None else cells(key)
+def _cells(summary: Summary, key: Key | None) -> list[str]:
+    return [f"all {summary.noun}s"] + [""] * (len(summary.by) - 1) if key is None else cells(key)
 
 
 def _objective(judgement: Judgement) -> Table:
@@ -214,7 +214,7 @@ def _objective(judgement: Judgement) -> Table:
     limits = [f"{part} {format_duration(given[part])}" if part in given else part for part in objective.parts()]
     rows = [
         [
-            *_cells(standing.key, by, noun),
+            *_cells(judgement.of, standing.key),
             f"{standing.calls:,}",
             *(f"{share(*part)} of {part.judged:,}" if part.judged else NONE for part in standing.shares.values()),
             *[share(standing.given_up, standing.streams, up=True)] * bool(overall.given_up),
@@ -241,13 +241,13 @@ def _comparison(comparison: Comparison, summary: Summary, title: str, brief: boo
     alarms = range(sum(change.verdict == "worse" for change in changes))
     skipped = [[*cells(key), what or "everything", why] for of, key, why, what in comparison.skipped if of is summary]
     tables = [
-        Table(title, headers, [_change(change, by) for change in changes], len(by) + 1, caption, alarms),
+        Table(title, headers, list(map(_change, changes)), len(by) + 1, caption, alarms),
         Table("Not compared", [*by, "what", "reason"], skipped, len(by) + 2),
     ]
     return [table for table in tables if table.rows]
 
 
-def _change(change: Change, by: list[str]) -> list[str]:
+def _change(change: Change) -> list[str]:
     old, new, *bounds = change.estimate
     if isinstance(change.figure, Fate):
         what, unit, values = change.figure.title, "pt", [f"{value:.1%}" for value in (old, new)]
@@ -257,4 +257,4 @@ def _change(change: Change, by: list[str]) -> list[str]:
     size, low, high = (f"{bound * 100:+.1f}{unit}" if bound < 100 else "any" for bound in bounds)
     counts = " / ".join(f"{number:,}" for number in change.counts)
     verdict = "WORSE" if change.verdict == "worse" else change.verdict
-    return [*_cells(change.key, by), what, counts, *values, size, f"{low} to {high}", verdict]
+    return [*_cells(change.of, change.key), what, counts, *values, size, f"{low} to {high}", verdict]

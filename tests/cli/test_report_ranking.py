@@ -57,6 +57,11 @@ def test_a_call_with_no_answer_is_slower_than_every_answered_call(ended_by):
     assert ranked(records + [unanswered("m", "interrupted")] * 50)[1] == [("m", 1, 1.3)]
 
 
+def test_groups_that_are_too_small_for_a_rank_are_listed_by_the_same_rules():
+    records = [reply("erratic", 0.1, 100)] * 6 + [unanswered("erratic")] * 4 + [reply("steady", 0.5, 100)] * 10
+    assert ranked(records)[1] == [("steady", None, 1.5), ("erratic", None, 1.1)]
+
+
 def test_a_group_that_mostly_fails_is_last_and_has_no_rank():
     records = [reply("slow", 5.0, 10)] * 20 + [reply("down", 0.1, 500)] * 9 + [unanswered("down")] * 11
     assert ranked(records)[1] == [("slow", 1, 15.0), ("down", None, float("inf"))]

@@ -40,10 +40,9 @@ class Ranking(NamedTuple):
 def held_below(group: "Group", other: "Group") -> bool:
     """A median hides a tail, so a group that leaves many more calls unanswered is never above the other."""
     # In whole numbers, so that exactly ten points are not over ten points.
-    ahead = group.unanswered * max(other.awaited, 1) - other.unanswered * group.awaited
-    return group.unanswered >= UNANSWERED_FROM and 100 * ahead > UNANSWERED_POINTS * group.awaited * max(
-        other.awaited, 1
-    )
+    own, theirs = group.awaited, max(other.awaited, 1)
+    ahead = group.unanswered * theirs - other.unanswered * own
+    return group.unanswered >= UNANSWERED_FROM and 100 * ahead > UNANSWERED_POINTS * own * theirs
 
 
 def ranks(scores: Mapping["Group", float]) -> dict["Group", int]:
@@ -92,10 +91,8 @@ def rank(summary: "Summary") -> Ranking:
     if all_stream and not any(paced):  # Speech, or replies that are too short to have a speed.
         basis, seconds = "wait", waits
     elif all_stream and all(paced):
-        basis, seconds = (
-            "typical reply",
-            {key: waits[key] + paces[key] * max(tokens, 1) for key in paces.keys() & waits},
-        )
+        basis = "typical reply"
+        seconds = {key: waits[key] + paces[key] * max(tokens, 1) for key in paces.keys() & waits}
     else:
         basis, (seconds, _) = "duration", medians(catalog.DURATION)
 
@@ -104,6 +101,7 @@ def rank(summary: "Summary") -> Ranking:
     for group, number in found.items():
         places.append(RankedGroup(group, number, seconds[group.key], seconds[group.key] < slowest))
         slowest = max(slowest, seconds[group.key])
-    rest = sorted((group for group in summary.groups if group not in found), key=lambda each: seconds.get(each.key, 0))
+    # These get no number, but a reader takes their order for a ranking all the same.
+    rest = ranks({group: seconds.get(group.key, inf) for group in summary.groups if group not in found})
     places += [RankedGroup(group, None, seconds.get(group.key), False) for group in rest]
     return Ranking(basis, tokens if basis == "typical reply" else None, places, waits)

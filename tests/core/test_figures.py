@@ -54,6 +54,11 @@ def test_a_plain_stream():
     assert (call["duration"], call["stream_wait"], call["wait_outcome"]) == (13.5, 4.5, "token")
 
 
+def test_a_stream_that_could_not_be_read_has_a_wait_only_if_it_failed():
+    assert not {"stream_wait", "wait_outcome"} & describe(first=None, unreadable=True).keys()
+    assert describe(first=None, unreadable=True, error="ReadTimeout")["wait_outcome"] == "error"
+
+
 def test_generation_ends_at_the_last_token_and_the_provider_at_the_last_frame():
     record = replay([(1, Content.TEXT, 1), (2, Content.TEXT, 99), (4, Content.NONE, 0)], output_tokens=100)
     call = short(record)

@@ -100,6 +100,8 @@ def _app_waited(request: Request, start: float, attempt: CallAttempt, ended: flo
     if (until := _answered(attempt)) is not None:
         outcome = "token"
     elif attempt.outcome == "ok":
+        if attempt.reply.unreadable and attempt.reply.streamed:
+            return {}  # Its tokens went unseen, so nothing tells when the wait ended.
         until, outcome = ended, "empty"
     else:
         until, outcome = ended, "interrupted" if attempt.reply.interrupted else attempt.outcome

@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from support.apps import CHAT, CHAT_PATH, assert_not_withheld, assert_right_or_withheld
+from support.apps import CHAT, CHAT_PATH, assert_has_speed, assert_right_or_withheld
 from support.formats import BLOCK_MESSAGES, EVENT_STREAM, FORMATS
 from support.provider import Frame, Reply, chat, completion, refusal
 
@@ -23,8 +23,8 @@ BODY = b"".join(frame.data for frame in REPLY.frames if frame.kind != "usage")
 
 def assert_measured(call, served):
     assert_right_or_withheld(call, served, "busy_process", "slow_consumer")
-    assert_not_withheld(call)
-    assert call["usage.output_tokens"] == 30 and call["duration"] > served.end and "generation_speed" in call
+    assert_has_speed(call)
+    assert call["usage.output_tokens"] == 30 and call["duration"] > served.end
 
 
 @pytest.fixture(params=["requests", "niquests"])

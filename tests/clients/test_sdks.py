@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from support.apps import as_promised, assert_not_withheld, drain_async, exactly, openai_client
+from support.apps import as_promised, assert_has_speed, drain_async, exactly, openai_client
 from support.commands import eventually
 from support.formats import WORD
 from support.provider import chat, refusal
@@ -30,8 +30,10 @@ def test_the_app_gets_the_same_and_the_call_is_recorded_once(provider, backend, 
     assert (call["outcome"], call["attempts"]) == ("ok", 1)
     assert (call["gen_ai.request.model"], call["gen_ai.request.stream"]) == ("m", stream)
     assert (call["usage.input_tokens"], call["usage.output_tokens"]) == (INPUT_TOKENS, OUTPUT_TOKENS)
-    assert_not_withheld(call)
-    assert call.get("withheld") == (None if stream else "not_streamed")
+    if stream:
+        assert_has_speed(call)
+    else:
+        assert call["withheld"] == "not_streamed"
     assert call["provider_duration"] == as_promised(served.end)
     if stream:
         assert call["time_to_first_token"] == as_promised(served.first_token)

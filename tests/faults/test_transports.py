@@ -15,6 +15,7 @@ from support.apps import (
     CHAT_PATH,
     CLIENTS,
     as_promised,
+    assert_has_speed,
     assert_not_withheld,
     assert_right_or_withheld,
     drain,
@@ -136,8 +137,7 @@ def assert_given_and_right(seen, play):
     for call, span, served in zip(seen.calls(len(requests)), seen.spans(), requests, strict=True):
         assert_right_or_withheld(call, since_dispatch(served, span), "slow_consumer", "busy_process")
         if sys.platform == "linux":
-            assert_not_withheld(call)
-            assert call.get("withheld") is None
+            assert_has_speed(call)
 
 
 @clients
@@ -274,9 +274,12 @@ def test_nginx_does_not_make_a_model_look_faster(provider, behind_nginx, keys, s
     play = provider.play(hundred_a_second())
     APPS[client]([behind_nginx(play, route)], pace, keys)
     call, true = seen.call(), pytest.approx(200 / play.last.generation, rel=0.05)
-    assert_not_withheld(call)
+    assert_has_speed(call)
     assert (call["generation_speed"], call["decode_speed"]) == (true, true)
-    assert (call["longest_pause"] > 0.3) == (route == "stock")
+    if route == "stock":
+        assert call["longest_pause"] > 0.3
+    else:
+        assert call["longest_pause"] == as_promised(play.last.longest_pause)
 
 
 @pytest.mark.parametrize("client", ["httpx", "aiohttp", "requests"])

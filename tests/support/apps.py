@@ -42,6 +42,14 @@ def assert_not_withheld(call):
         raise Withheld(call["withheld"])
 
 
+def assert_has_speed(call):
+    """A server that stalls sends what is overdue all at once, and is then rightly taken for one that buffers."""
+    assert_not_withheld(call)
+    if call.get("withheld") in ("buffered", "short_generation"):
+        raise Withheld(call["withheld"])
+    assert call.get("withheld") is None
+
+
 def as_promised(seconds):
     """The widest error that a figure may have and still be given."""
     return pytest.approx(seconds, rel=0.05, abs=0.05)

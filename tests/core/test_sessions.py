@@ -73,6 +73,12 @@ def unanswered(start, end, outcome):
     return call(start, end, frames={}, outcome=outcome)
 
 
+def test_a_reply_that_could_not_be_decoded_leaves_the_wait_unknown():
+    rewrite, answer = stream(1, 2, 3), call(4, 9, frames={}, unreadable=True)
+    assert "text_wait" not in describe(rewrite, answer, outputs=[3.5, 5, 6])
+    assert wait(call(4, 9, frames={}, unreadable=True), answered=5) == 5
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(10, 50), st.integers(0, 50), st.integers(0, 10)), min_size=1))
 def test_model_time_is_the_union_of_the_calls_other_time_the_rest_and_retries_a_part_of_that(spans):

@@ -62,6 +62,8 @@ class SessionWait:
 
     def __init__(self) -> None:
         self.asked_for_text = False
+        self.missed_text = False
+        """A reply could not be decoded, so the answer may have begun at a moment that nobody saw."""
         # Each is infinite until there is such a moment.
         self._first_streamed = self._output_while_streaming = math.inf
         self._last_whole = self._output_after_text = self._last_output = -math.inf
@@ -83,6 +85,7 @@ class SessionWait:
     def add_reply(self, call: Call, record: CallRecord, output: float | None, cutoff: float) -> None:
         """`output` is the first after the reply's first text, if one came before the call was recorded."""
         self.asked_for_text = True
+        self.missed_text |= record.attributes.get(names.WITHHELD) == "unreadable"
         if (text := first_text(call)) is not None and text <= cutoff:
             self._first_streamed = min(self._first_streamed, text)
         elif record.ended <= cutoff and _is_whole_text(call, record.attributes):
@@ -101,6 +104,8 @@ class SessionWait:
         """A session inside a web request is told of the request's output, but may end before its answer is sent."""
         if math.isfinite(self._output_while_streaming):
             return self._output_while_streaming
+        if self.missed_text:
+            return None
         if sees_output or (math.isfinite(self._output_after_text) and not self._holds_text):
             at, last_call = self._output_after_text, self._last_call_before_output
         elif math.isfinite(self._first_streamed):

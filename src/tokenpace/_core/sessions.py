@@ -122,7 +122,7 @@ class SessionTally:
             found[catalog.SESSION_TIME_TO_FIRST_TEXT.name] = answered - self._start
             found |= {catalog.SESSION_TEXT_WAIT.name: answered - self._start, names.TEXT_OUTCOME: "token"}
         # A session whose search failed never got as far as asking for text, but its user went unanswered all the same.
-        elif self._wait.asked_for_text or (self.calls and outcome == "error"):
+        elif (self._wait.asked_for_text and not self._wait.missed_text) or (self.calls and outcome == "error"):
             found[catalog.SESSION_TEXT_WAIT.name] = duration
             found[names.TEXT_OUTCOME] = self._wait.why_unanswered(outcome, self.cutoff)
         if self.calls:

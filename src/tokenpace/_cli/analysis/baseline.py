@@ -138,13 +138,13 @@ class _Runs:
         if self._across_formats or not self.pairs:
             return
         for fate in _FATES:
-            for key, (old, new) in self._shares(fate).items():
+            for group, (old, new) in self._shares(fate).items():
                 if (old.part or new.part) and old.whole and new.whole:
                     estimate, counts = intervals.proportion(old, new, risk), (old.whole, new.whole)
                     # From none to all is an outage, even in a run too short for the interval to say so.
                     outage = estimate.change == 1 and min(counts) >= intervals.FEWEST
                     verdict = "worse" if outage else _direction(estimate, LEAST_FAILURES, more_is_worse=True)
-                    yield Change(self.new, key, fate, "share", counts, estimate, verdict)
+                    yield Change(self.new, group, fate, "share", counts, estimate, verdict)
 
     def _shares(self, fate: Fate) -> dict[Key | None, tuple[_Share, _Share]]:
         def share(*groups: Group) -> _Share:

@@ -20,7 +20,7 @@ _BATCH_LINES, _BATCH_BYTES = 1000, 2 << 20
 """The browser fetches the open batch again each time that it grows."""
 
 
-class _Batch(NamedTuple):
+class _HeldCalls(NamedTuple):
     encoded: bytes
     calls: int
     end: int
@@ -37,7 +37,7 @@ class LivePage:
         self._run = secrets.token_hex(8)
         self._lock = threading.Lock()
         self._log = Log()
-        self._full: deque[_Batch] = deque()
+        self._full: deque[_HeldCalls] = deque()
         self._dropped = 0
         self._open: dict[int, str] = {}
         self._unread: list[str] = []
@@ -86,14 +86,14 @@ class LivePage:
         note = kept if self._dropped else f"Up to about {MOST_CALLS:,} of the newest calls are kept."
         return viewer.conclusions(found) | {"notes": [note]}
 
-    def _encode_open(self) -> _Batch:
+    def _encode_open(self) -> _HeldCalls:
         added = self._log.add(self._unread)
         self._open.update(zip(added, self._unread, strict=True))
         self._unread = []
         rows = self._log.everything.where(f"line >= {added.stop - len(self._open)}")
         lines = (self._open[line] for (line,) in rows.select("line"))
         encoded = batch.encode(self._dropped + len(self._full), rows, lines, self._objective)
-        return _Batch(encoded.encode(), len(rows.where("section <> 'session'")), added.stop)
+        return _HeldCalls(encoded.encode(), len(rows.where("section <> 'session'")), added.stop)
 
     def _drop_oldest(self) -> None:
         while self._full and (

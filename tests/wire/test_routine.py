@@ -12,6 +12,7 @@ from support.decoding import cut, decode, decoder_for, every_frame_parsed
 from support.formats import FORMATS, aws, line, sse, typed
 
 from tokenpace._core.reply import Content
+from tokenpace._wire import routine
 from tokenpace._wire.sockets import realtime, responses
 from tokenpace._wire.tally import Tally
 
@@ -129,6 +130,27 @@ def test_a_quick_look_passes_one_more_of_a_kind_and_no_other_content(name):
         assert not any(map(is_one_more, (kind("</think>a", 2), kind("a", 2) * 2, kind("a", 2)[:-9])))
         for other in (each("word", 2) for each in kinds(name)):
             assert not is_one_more(other) or decoder.feed(other)[0].content == content
+
+
+def test_a_closing_tag_is_seen_though_its_bracket_is_escaped():
+    thought, closing = chat(content="word "), chat(content="</think>a").replace(b"<", rb"\u003c")
+    decoder = decoder_for()
+    decoder.feed(chat(content="<think>") + thought * 3)
+    assert decoder.routine.is_one_more(thought) and not decoder.routine.is_one_more(closing)
+    assert [frame.content for frame in decoder.feed(thought + closing)] == [Content.REASONING, Content.TEXT]
+
+
+def test_a_change_that_keeps_a_frames_length_is_parsed():
+    decoded = decode([chat({"model": "a"}, content="word ") * 5 + chat({"model": "b"}, content="word ")])
+    assert decoded.reply.model == "b"
+
+
+def test_no_pattern_is_compiled_for_a_further_call_or_for_frames_that_all_differ():
+    routine._compile_layout.cache_clear()
+    for number in range(10):
+        decode([chat({"id": f"c{number}"}, content="word ") * 5])
+    decode([chat({"token": "x" * length}, content="word ") for length in range(20)])
+    assert routine._compile_layout.cache_info().misses == 1
 
 
 def test_a_frame_for_each_token_is_tgis_count_though_few_were_parsed():

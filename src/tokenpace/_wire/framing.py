@@ -70,24 +70,25 @@ class Lines(Framing):
         return not self._held
 
     def split(self, data: bytes) -> list[Message]:
-        messages = []
+        messages, end = [], self._offset
         for line in self._complete_lines(data):
-            self._offset += len(line)
+            end += len(line)
             line = line.strip()
-            is_spare, self._after_blank = self._after_blank, not line
-            if line.startswith(b"data:"):
-                payload = line[5:].lstrip()
-            elif not line:
+            if not line:
                 if self._open_object or self._name:
-                    messages.append(self._take_open_object())
-                elif is_spare:
-                    messages.append(("", b"", self._offset))
+                    messages.append(self._take_open_object(end))
+                elif self._after_blank:
+                    messages.append(("", b"", end))
+                self._after_blank = True
                 continue
-            elif line.startswith(b"event:"):
+            self._after_blank = False
+            if line[:5] == b"data:":
+                payload = line[5:].lstrip()
+            elif line[:6] == b"event:":
                 self._name = line[6:].lstrip().decode("latin-1")
                 continue
-            elif line.startswith(b":"):
-                messages.append(("", b"", self._offset))
+            elif line[:1] == b":":
+                messages.append(("", b"", end))
                 continue
             elif line.startswith((b"id:", b"retry:")):
                 continue
@@ -99,8 +100,9 @@ class Lines(Framing):
                 if len(self._open_object) > MAX_FRAME:
                     raise Unreadable
             else:
-                messages.append((self._name, payload, self._offset))
+                messages.append((self._name, payload, end))
                 self._name = ""
+        self._offset = end
         return messages
 
     def close(self) -> list[Message]:
@@ -119,8 +121,8 @@ class Lines(Framing):
             self._hold(lines.pop())
         return lines
 
-    def _take_open_object(self) -> Message:
-        message = self._name, bytes(self._open_object), self._offset
+    def _take_open_object(self, end: int) -> Message:
+        message = self._name, bytes(self._open_object), end
         self._name = ""
         self._open_object.clear()
         return message

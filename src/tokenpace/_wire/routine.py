@@ -9,11 +9,12 @@ The last message that was parsed serves as a pattern. A later one is like it if 
 Any other difference makes a message be parsed, so a field that is unknown here can cost time but never be missed.
 """
 
+import functools
+import json
 import re
-from collections.abc import Callable, Sequence
-from json.decoder import scanstring  # type: ignore[attr-defined]
+from collections.abc import Sequence
 
-from tokenpace._core.reply import Frame
+from tokenpace._core.reply import Content, Frame
 from tokenpace._wire.framing import Message
 from tokenpace._wire.tally import Tally
 
@@ -28,62 +29,76 @@ _COUNT_KEYS = (
     "completion_tokens|total_tokens|candidatesTokenCount|totalTokenCount|generated_token_count|generation_token_count"
 )
 
-_NUMBER = r"-?(?:0|[1-9]\d{0,18})(?:\.\d+)?(?:[eE][-+]?\d+)?"
+# Each value can match in only one way, or a message with many of them would take exponential time to fail.
+# An optional part is written `(?:...|)`, which `re` matches much faster than `(?:...)?`.
+_NUMBER = r"-?(?:0|[1-9]\d{0,18})(?:\.\d+|)(?:[eE][-+]?\d+|)(?![\d.eE])"
+_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
 _SLOTS = {
-    "text": (_TEXT_KEYS, r'"(?!")[^"\\]*(?:\\.[^"\\]*)*"'),
+    "text": (_TEXT_KEYS, rf'"(?!")[^"\\]*(?:"|(?:{_ESCAPE}[^"\\]*)+")'),
     "string": (_UNREAD_STRING_KEYS, r'"[^"\\]*"'),
     "number": (_UNREAD_NUMBER_KEYS, rf"{_NUMBER}|\[{_NUMBER}(?:, ?{_NUMBER})*\]"),
-    "count": (_COUNT_KEYS, r"[1-9]\d{0,8}"),
+    "count": (_COUNT_KEYS, r"[1-9]\d{0,8}(?!\d)"),
 }
 """The places in which routine messages differ: the keys that they stand under, and what they may hold."""
 
-
-def _any_slot(form: str) -> re.Pattern[bytes]:
-    """Model text cannot be taken for a key, since its quotes are escaped."""
-    slots = "|".join(form.format(kind=kind, keys=keys, value=value) for kind, (keys, value) in _SLOTS.items())
-    return re.compile(f'"(?:{slots})'.encode())
-
-
-_FIND_VALUE = _any_slot('(?:{keys})": ?(?P<{kind}>{value})').search
-_WITHOUT_VALUES = _any_slot('({keys})": ?(?:{value})').split
-_MATCH_VALUE = {kind: re.compile(value.encode()).match for kind, (_, value) in _SLOTS.items()}
-_MATCH_TEXT = _MATCH_VALUE["text"]
+_ANY_SLOT = "|".join(f'(?:{keys})": ?(?P<{kind}>{value})' for kind, (keys, value) in _SLOTS.items())
+_FIND_SLOT = re.compile(f'"(?:{_ANY_SLOT})'.encode()).search  # Text cannot pass for a key: its quotes are escaped.
+_MAY_BEGIN_TAG = re.compile(rb"<|\\u003[cC]").search  # Such as `</think>`. Servers that are written in Go escape it.
+_DECODE = json.JSONDecoder(strict=False).raw_decode
 _LONGEST_PATTERN = 4096
 _LONGEST_TRAILER = 4  # Bytes after a message's last brace: two line ends, or a checksum.
 
 
+@functools.lru_cache(maxsize=256)
+def _compile_layout(lengths: tuple[int, ...], kinds: tuple[str, ...]) -> re.Pattern[bytes]:
+    """Matches these kinds of slot between fixed parts of these lengths. Its groups are those parts, and the text.
+
+    Since it knows only the lengths of the parts, it also serves later calls, whose ids differ.
+    """
+    slots = ["(?P=text)" if kind == "text" else f"(?:{_SLOTS[kind][1]})" for kind in kinds]
+    slots[kinds.index("text")] = f"(?P<text>{_SLOTS['text'][1]})"
+    parts = (f"(.{{{length}}}){slot}" for length, slot in zip(lengths, [*slots, " *}"], strict=True))
+    return re.compile("".join(parts).encode(), re.DOTALL)
+
+
 class Routine:
-    def __init__(self, tally: Tally, frame: Frame, name: str, payload: bytes) -> None:
-        self.content, self._tally, self._name = frame.content, tally, name
-        self._slots: list[tuple[bytes, Callable[[bytes, int], re.Match[bytes] | None]]] = []
-        """The bytes before each, and how to match what it holds."""
-        self._has_counts = False
-        position = 0
-        while slot := _FIND_VALUE(payload, position):
-            kind = slot.lastgroup or ""
-            self._slots.append((payload[position : slot.start(kind)], _MATCH_VALUE[kind]))
-            self._has_counts |= kind == "count"
-            position = slot.end()
-        self._tail = payload[position:-1].rstrip(b" ")  # Anthropic pads with spaces before the last brace.
-        self._skeleton = _WITHOUT_VALUES(payload[:-1].rstrip(b" "))
+    def __init__(self, tally: Tally, content: Content, name: str, fixed: Sequence[bytes], kinds: Sequence[str]) -> None:
+        """`fixed` are the bytes before each of these `kinds` of slot, and those after the last."""
+        self.content, self._tally, self._name = content, tally, name
+        self._fixed, self._kinds, self._has_counts = tuple(fixed), tuple(kinds), "count" in kinds
+        text_group = kinds.index("text") + 2  # Groups count from 1, and a fixed part comes first.
+        self._fixed_groups = (*range(1, text_group), *range(text_group + 1, len(fixed) + 2))
+        self._layout: re.Pattern[bytes] | None = None
 
     @classmethod
     def after(cls, tally: Tally, frame: Frame, name: str, payload: bytes) -> "Routine | None":
         """The pattern of a message that has just been parsed into `frame`, if all that it carried was its text."""
-        if not tally.is_routine or len(payload) > _LONGEST_PATTERN:
+        if not tally.is_routine or len(payload) > _LONGEST_PATTERN or not payload.endswith(b"}"):
             return None
-        routine = cls(tally, frame, name, payload)
-        return routine if routine._sizes([(name, payload, 0)], 0) == [frame.size] else None
+        fixed, kinds, texts, position = [], [], set(), 0
+        while slot := _FIND_SLOT(payload, position):
+            kind = slot.lastgroup or ""
+            fixed.append(payload[position : slot.start(kind)])
+            kinds.append(kind)
+            position = slot.end()
+            if kind == "text":
+                texts.add(slot[kind])
+        fixed.append(payload[position:-1].rstrip(b" "))  # Anthropic pads with spaces before the last brace.
+        if _lengths([*texts]) != [frame.size] or (tally.in_think_tags and _MAY_BEGIN_TAG(texts.pop())):
+            return None
+        return cls(tally, frame.content, name, fixed, kinds)
 
     def is_one_more(self, read: bytes) -> bool:
         """A quick look, before any framing, at whether a read is just one routine message. It errs towards no."""
-        start, end = read.find(b"{"), read.rfind(b"}")
-        return (
+        start, end = read.find(b"{"), read.rfind(b"}") + 1
+        return bool(
             0 <= start < end <= _LONGEST_PATTERN
-            and len(read) - end - 1 <= _LONGEST_TRAILER
-            and _WITHOUT_VALUES(read[start:end].rstrip(b" ")) == self._skeleton
+            and len(read) - end <= _LONGEST_TRAILER
             and read.find(b"}", 0, start) < 0
-            and read.find(b"<", start, end) < 0
+            and (layout := self._layout or self._layout_if_like(read))
+            and (found := layout.fullmatch(read, start, end))
+            and found.group(*self._fixed_groups) == self._fixed
+            and not _MAY_BEGIN_TAG(found["text"])
         )
 
     def size(self, message: str) -> int:
@@ -105,26 +120,26 @@ class Routine:
 
     def _sizes(self, messages: Sequence[Message], start: int) -> list[int]:
         """The length of the text of each message, up to the first that is not routine. This loop is the hot path."""
-        sizes: list[int] = []
-        slots, tail, in_think_tags = self._slots, self._tail, self._tally.in_think_tags
+        if not (layout := self._layout or self._layout_if_like(messages[start][1])):
+            return []
+        texts, in_think_tags = [], self._tally.in_think_tags
         for index in range(start, len(messages)):
             name, payload, _ = messages[index]
-            position, quoted = 0, None
-            for before, match in slots:
-                if not (payload.startswith(before, position) and (value := match(payload, position + len(before)))):
-                    return sizes
-                if match is _MATCH_TEXT:
-                    if quoted and quoted != value[0]:
-                        return sizes
-                    quoted = value[0]
-                position = value.end()
-            if not quoted or name != self._name or payload[position:-1].rstrip(b" ") != tail or payload[-1:] != b"}":
-                return sizes
-            try:
-                text = scanstring(quoted.decode("utf-8", "replace"), 1, False)[0]
-            except ValueError:
-                return sizes
-            if in_think_tags and "<" in text:  # That may begin `</think>`.
-                return sizes
-            sizes.append(len(text))
-        return sizes
+            found = layout.fullmatch(payload)
+            if not found or found.group(*self._fixed_groups) != self._fixed or name != self._name:
+                break
+            if in_think_tags and _MAY_BEGIN_TAG(found["text"]):
+                break
+            texts.append(found["text"])
+        return _lengths(texts)
+
+    def _layout_if_like(self, data: bytes) -> re.Pattern[bytes] | None:
+        """Compiling is slow, and a stream in which no two messages are alike would need a new layout for each."""
+        if all(map(data.__contains__, self._fixed)):
+            self._layout = _compile_layout((*map(len, self._fixed),), self._kinds)
+        return self._layout
+
+
+def _lengths(texts: Sequence[bytes]) -> list[int]:
+    """In characters, of these JSON strings."""
+    return [*map(len, _DECODE((b"[%b]" % b",".join(texts)).decode("utf-8", "replace"))[0])]

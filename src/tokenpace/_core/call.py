@@ -40,7 +40,7 @@ class CallRecord(NamedTuple):
     ended: float
     attributes: Mapping[str, Any]
     """Those of the span, but for what was known at the start: operation, model, server, labels and session."""
-    events: tuple[figures.Event, ...]
+    events: tuple[figures.SpanEvent, ...]
 
     # What a session needs besides:
     first_dispatch: float

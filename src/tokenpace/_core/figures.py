@@ -20,7 +20,7 @@ _SIZES, _SIZE_LIMITS = list(names.PROMPT_SIZES), list(names.PROMPT_SIZES.values(
 Attributes = dict[str, Any]
 
 
-class Event(NamedTuple):
+class SpanEvent(NamedTuple):
     name: str
     at: float
     attributes: Mapping[str, str] | None = None
@@ -28,7 +28,7 @@ class Event(NamedTuple):
 
 def describe(
     request: Request, start: float, attempts: Sequence[CallAttempt], ended: float
-) -> tuple[Attributes, tuple[Event, ...]]:
+) -> tuple[Attributes, tuple[SpanEvent, ...]]:
     first, last = attempts[0], attempts[-1]
     found: Attributes = {
         names.STREAM: request.stream,
@@ -276,9 +276,9 @@ def _reported(reply: Reply) -> Attributes:
     }
 
 
-def _events(attempts: Sequence[CallAttempt], found: Attributes) -> tuple[Event, ...]:
+def _events(attempts: Sequence[CallAttempt], found: Attributes) -> tuple[SpanEvent, ...]:
     events = [
-        Event("tokenpace.dispatch", each.dispatch.latest, {names.ERROR_TYPE: each.error} if each.error else None)
+        SpanEvent("tokenpace.dispatch", each.dispatch.latest, {names.ERROR_TYPE: each.error} if each.error else None)
         for each in attempts
     ]
     last = attempts[-1]
@@ -290,5 +290,5 @@ def _events(attempts: Sequence[CallAttempt], found: Attributes) -> tuple[Event, 
         ("tokenpace.end", last.last_frame, catalog.PROVIDER_DURATION),
     ):
         if arrival and figure.name in found:  # An event's time would give a withheld figure away.
-            events.append(Event(name, arrival.latest))
+            events.append(SpanEvent(name, arrival.latest))
     return tuple(events)

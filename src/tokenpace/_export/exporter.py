@@ -13,7 +13,7 @@ from opentelemetry.context import Context
 
 from .._clock import now
 from .._core import names
-from .._core.figures import Attributes, Event
+from .._core.figures import Attributes, SpanEvent
 from .._guard import guarded, warn_once
 from .._options import Options
 from . import calllog, others, outlets, rows, standard
@@ -199,7 +199,9 @@ class Recording:
         """As the log has it. There is one even where there is no tracer."""
         return f"{_ids(self.span)[1]:016x}"
 
-    def end(self, at: float, found: Attributes, events: Iterable[Event] = (), *, usage_hidden: bool = False) -> "Ended":
+    def end(
+        self, at: float, found: Attributes, events: Iterable[SpanEvent] = (), *, usage_hidden: bool = False
+    ) -> "Ended":
         """`usage_hidden`: no other instrumentor can have seen the token counts."""
         options, destinations = self._options, self._exporter.destinations
         if usage_hidden or not self._counted_elsewhere:
@@ -240,7 +242,7 @@ class Recording:
         return self._tracer.start_span(name, parent, kind, attributes, start_time=self._started)
 
     @guarded
-    def _end_span(self, at: float, found: Attributes, events: Iterable[Event]) -> None:
+    def _end_span(self, at: float, found: Attributes, events: Iterable[SpanEvent]) -> None:
         span = self.span
         if span.is_recording():
             span.set_attributes(found)

@@ -172,7 +172,10 @@ def _split_json(body: bytes) -> list[Any]:
         decoder: Any = msgspec.json.Decoder(msgspec.defstruct("Layer", [(wanted, list[msgspec.Raw] | None, None)]))
         messages, parts = parts, []
         for message in messages:
-            found = getattr(decoder.decode(message), wanted) or ()
+            try:
+                found = getattr(decoder.decode(message), wanted) or ()
+            except msgspec.DecodeError as error:  # In msgspec 0.19 it is no ValueError.
+                raise ValueError from error
             _check_fields(count := count + len(found))
             parts += found
     return parts

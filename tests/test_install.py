@@ -105,7 +105,10 @@ def test_opentelemetry_instrument_measures_an_unchanged_app(wheel, settings, tmp
 
 def test_without_the_extra_the_command_says_how_to_install_it(wheel, tmp_path):
     bare = Installation(tmp_path, wheel)
-    result = bare.run("tokenpace", "demo")
-    (line,) = result.stderr.splitlines()
-    assert result.returncode == 2 and "pip install '.[cli]'" in line
-    assert [bare.run("tokenpace", command, "--help").returncode for command in ("watch", "run")] == [0, 0]
+    for command in ("demo", "watch"):
+        result = bare.run("tokenpace", command)
+        (line,) = result.stderr.splitlines()
+        assert result.returncode == 2 and "pip install '.[cli]'" in line
+    app = "import tokenpace\nwith tokenpace.measure('own', provider='local') as call: call.token()"
+    result = bare.run("tokenpace", "run", "--", "python", "-c", app)
+    assert result.returncode == 0 and " own " in result.stderr

@@ -46,12 +46,8 @@ class Question:
     subject: Subject
     at: float
     is_probe: bool
-    to_known_host: bool
-
-    @property
-    def is_held(self) -> bool:
-        """The app gets the response only once its first frame has come, which may be an error."""
-        return self.is_probe and not self.to_known_host
+    is_held: bool
+    """A probe to a host that is not known. The app gets the response only once its first frame has come."""
 
 
 class _Lesson(enum.Enum):
@@ -97,7 +93,8 @@ class Asking:
             return None
         if _is_sealed(headers, url) or not _can_decompress(headers.get("accept-encoding", "")):
             return None
-        question = Question(subject, at, known.lesson is not _Lesson.ACCEPTS, is_listed or mode is True)
+        is_probe = known.lesson is not _Lesson.ACCEPTS
+        question = Question(subject, at, is_probe, is_held=is_probe and not (is_listed or mode is True))
         return question if not question.is_held or (host not in self._failing and self._take_turn(question)) else None
 
     def accepted(self, question: Question) -> None:

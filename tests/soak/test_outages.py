@@ -13,6 +13,7 @@ pytestmark = pytest.mark.soak
 
 APP = f"""
 import gc, json, statistics, sys, time, httpx, tokenpace
+tokenpace._core.recent.MOST_KEPT = 1000  # Or it would still be filling at the last count.
 tokenpace.instrument()
 client = httpx.Client()
 def call():

@@ -9,7 +9,8 @@ from .._core import catalog, names
 _MOST_LISTED = 8
 _CLEARLY_MORE = 0.25
 """The app's wait is shown when it exceeds the provider's time by both this many seconds and this share."""
-_AUDIBLE = 0.05
+DRY_FROM = 0.05
+"""The shortest gap in a spoken reply, in seconds, that a row or the page marks."""
 _NO_WAIT = ("interrupted", "empty")
 """Nobody was waiting for the one, and the row already has the whole time of the other."""
 
@@ -147,7 +148,7 @@ def _speeds(call: Mapping[str, Any]) -> list[str]:
 def _delays(call: Mapping[str, Any]) -> list[str]:
     """What the provider's figures leave out."""
     parts = []
-    if (gap := call.get(catalog.AUDIO_GAP.name, 0)) >= _AUDIBLE:
+    if (gap := call.get(catalog.AUDIO_GAP.name, 0)) >= DRY_FROM:
         parts.append(f"ran dry for {duration(gap)}")
     if catalog.STREAM_WAIT.name in call:
         waited = call[catalog.STREAM_WAIT.name] if call.get(names.WAIT_OUTCOME) not in _NO_WAIT else 0

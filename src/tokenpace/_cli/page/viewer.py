@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._core import catalog, names
 from ..._core.figures import PREFILL_FROM
-from ..._export.rows import printable
+from ..._export.rows import DRY_FROM, printable
 from ..analysis import dimensions, prefill, ranking, summariser
 from ..analysis.columns import CALL_FIGURES, SESSION_FIGURES
 from ..analysis.findings import Findings
@@ -15,9 +15,6 @@ from ..analysis.objective import Mark, Objective
 from ..analysis.percentiles import POINTS, more_is_better
 from ..wording import count
 from . import batch, frame
-
-DRY_FROM = 0.05
-"""The shortest gap in a spoken reply, in seconds, that the page marks."""
 
 
 def render(

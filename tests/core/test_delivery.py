@@ -84,6 +84,22 @@ def stalled_then_caught_up(random, frames):
     return [end if start < at < end else at for at, _, _ in frames]
 
 
+def test_a_stall_just_before_the_end_is_no_backlog():
+    for after in range(1, 12):
+        frames = written(Random(after), [(0.01, 1)] * 300 + [(3, 1)] + [(0.005, 1)] * (after - 1))
+        assert speeds(frames)[2] is None, after
+
+
+@pytest.mark.parametrize("held", [0.6, 1.0, 1.5, 1.8, 2.0, 2.2, 2.4])
+@pytest.mark.parametrize("flight", [20, 37, 50])
+def test_a_backlog_that_is_sent_on_in_flights_gives_no_wrong_speed(held, flight):
+    """As nginx passes on a backlog: however few flights follow it, each took the model's time."""
+    drained = [max(index / 100, held + index / 1000) for index in range(300)]
+    frames = [(drained[min((index // flight + 1) * flight, 300) - 1], 1, 5) for index in range(300)]
+    *found, reason = speeds(frames)
+    assert reason == "buffered" or found == [pytest.approx(100, rel=0.08)] * 2
+
+
 @pytest.mark.parametrize(
     ("proxy", "least_kept"), [(in_flights, 0.6), (held_then_drained, 0), (stalled_then_caught_up, 1)]
 )

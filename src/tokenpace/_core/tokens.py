@@ -7,15 +7,17 @@ A proxy that buffers changes when tokens arrive, and not when they were written.
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 from .bounds import TOLERANCE, Bounds, trusted
 from .reply import Content, Frame
 
-_TOGETHER = 0.01  # Frames that arrive within so many seconds of the first token are in its flight.
+_TOGETHER = 0.01  # Frames that arrive within so many seconds of another are in its flight.
 _BUFFERED = 0.2  # A first flight with more than this share of the reply leaves too little to go by.
 _DRAINING = 2.5  # A model slows down as its context grows, but not by this factor within one reply.
-_POINT_SPACING = 1.03  # A point is kept each time the content has grown by this factor, so there are a few hundred.
+_POINT_SPACING = 1.03  # A point is kept when the content or the time has grown by this factor: some hundreds in all.
+_FEW_FRAMES = 5  # A model may write so many at once, as with speculative decoding.
 _TOKENS_IN_A_FRAME = 1.25  # Up to this mean, a frame is taken to be one token.
 
 
@@ -25,8 +27,6 @@ class _Point(NamedTuple):
     at: float
     size: int
     frames: int
-    pause: float
-    """The longest since the point before."""
 
 
 class Stretch:
@@ -36,22 +36,24 @@ class Stretch:
         self.first = self.last = arrival
         self.first_size = self.size = frame.size
         self.frames = 1
-        self._points = [_Point(arrival.latest, frame.size, 1, 0.0)]  # The first is the end of the first flight.
-        self._pause = 0.0
+        self._flight_ends = arrival.latest + _TOGETHER
+        self._points: list[_Point] = []  # Ends of past flights: the first, and those on either side of a long pause.
 
     def add(self, frame: Frame, arrival: Bounds) -> None:
-        self._pause = max(self._pause, (arrival.latest - self.last.latest) / frame.count)
+        if arrival.earliest > self._flight_ends:
+            self._flight_ends, start, points = arrival.latest + _TOGETHER, self.first.latest, self._points
+            if (
+                not points
+                or self.size >= _POINT_SPACING * points[-1].size
+                or arrival.latest - start >= _POINT_SPACING * (points[-1].at - start)
+            ):
+                points.append(self._newest())
         self.last = arrival
         self.size += frame.size
         self.frames += frame.count
-        if arrival.earliest <= self.first.latest + _TOGETHER:
-            self._points, self._pause = [self._newest()], 0.0
-        elif self.size >= self._points[-1].size * _POINT_SPACING:
-            self._points.append(self._newest())
-            self._pause = 0.0
 
     def _newest(self) -> _Point:
-        return _Point(self.last.latest, self.size, self.frames, self._pause)
+        return _Point(self.last.latest, self.size, self.frames)
 
     def first_flight(self, tokens: float, first_frame: float | None = None) -> float:
         """How many of the stretch's `tokens` came with the first, beyond what an even pace explains.
@@ -65,28 +67,27 @@ class Stretch:
 
     def _flight_share(self, later_tokens: float) -> float:
         """Of what followed the first frame."""
-        flight, time = self._points[0], self.last.latest - self.first.latest
+        flight, time = self._points[0] if self._points else self._newest(), self.last.latest - self.first.latest
         if flight.frames == 1:
             return 0.0
         if time <= _TOGETHER:
             return 1.0
-        start = _Point(self.first.latest, self.first_size, 1, 0.0)
+        start = _Point(self.first.latest, self.first_size, 1)
         return max(self._share(start, flight, later_tokens) - (flight.at - start.at) / time, 0.0)
 
     def drained_backlog(self, tokens: int | None) -> bool:
-        """Whether a good part came far faster than the rest, with the first flight and the longest pause left out."""
+        """Whether a good part came far faster than the rest, with the first flight and one stall left out."""
         start, *later = *self._points, self._newest()
         time, tokens = self.last.latest - start.at, tokens or self.size
         if time <= 0 or self.size == start.size:
             return False
-        leads = [self._share(start, point, tokens) - (point.at - start.at) / time for point in later]
-        lead = max(leads)
-        if lead <= TOLERANCE or lead * time <= TOLERANCE:
-            return False
-        turn = leads.index(lead)
-        share, time_before = self._share(start, later[turn], tokens), later[turn].at - start.at
-        time_after = time - time_before - max(point.pause for point in later[turn + 1 :])
-        return share * time_after > _DRAINING * (1 - share) * time_before
+        shares = [self._share(start, point, tokens) for point in later]
+        leads = [share - (point.at - start.at) / time for point, share in zip(later, shares, strict=True)]
+        turn = leads.index(max(leads))
+        # The drain may have ended before the turn, if the flight after it was only partly of the backlog.
+        ahead = [index for index in range(turn + 1) if min(leads[index], leads[index] * time) > TOLERANCE]
+        draining = _DRAINING * _pace_without_stall(later[turn:], shares[turn:]) if ahead else math.inf
+        return any(shares[index] > draining * (later[index].at - start.at) for index in ahead)
 
     def _share(self, start: _Point, point: _Point, tokens: float) -> float:
         """Of what came after `start`, the share that had come by `point`.
@@ -162,6 +163,21 @@ class Tokens:
 
     def audio_gap(self) -> float | None:
         return self._audio_gap.value() if self.audio else None
+
+
+def _pace_without_stall(points: list[_Point], shares: list[float]) -> float:
+    """Share a second, from the first of these points to the last, without the step that slows it most.
+
+    A step is a pause together with the flight that ends it, as a proxy may have been gathering that flight meanwhile.
+    So a step of many frames that brings most of the content is not taken for a stall.
+    """
+    time, share = points[-1].at - points[0].at, shares[-1] - shares[0]
+    paces = [share / time]
+    for (before, had), (after, has) in pairwise(zip(points, shares, strict=True)):
+        if after.frames - before.frames <= _FEW_FRAMES or has - had <= share / 2:
+            rest = time - (after.at - before.at)
+            paces.append((share - (has - had)) / rest if rest > 0 else math.inf)
+    return max(paces)
 
 
 def _apart(before: Bounds, after: Bounds) -> tuple[float, float, float]:

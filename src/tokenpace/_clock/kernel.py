@@ -41,6 +41,8 @@ _widened: dict[int, int] = {}  # The inode and descriptor of each socket. A refe
 class Counters:
     """Of one connection. Each method gives None once it has closed."""
 
+    __slots__ = "_is_safe", "_socket", "identity"
+
     def __init__(self, connection: Any) -> None:
         # The event loops' wrappers add a Python call to each system call.
         self._socket = inner if type(inner := getattr(connection, "_sock", None)) is socket.socket else connection
@@ -51,8 +53,8 @@ class Counters:
     def stands_at(self, received: int) -> bool:
         """Whether the connection is open and nothing more has come. Most sweeps need to know no more."""
         try:
-            info = self._socket.getsockopt(_TCP, _TCP_INFO, _RECEIVED.size)
-            return _OPEN_AND_RECEIVED.unpack(info) == (_ESTABLISHED, received) and (self._is_safe or self._is_same())
+            state, count = _OPEN_AND_RECEIVED.unpack(self._socket.getsockopt(_TCP, _TCP_INFO, _RECEIVED.size))
+            return count == received and state == _ESTABLISHED and (self._is_safe or self._is_same())
         except _GONE as error:
             let_signals_through(error)
             return False

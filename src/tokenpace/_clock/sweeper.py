@@ -7,7 +7,6 @@ another round.
 
 import contextlib
 import math
-from operator import attrgetter
 from typing import Protocol
 
 from .. import _threads
@@ -59,17 +58,19 @@ class Sweeper:
     def _run(self) -> None:
         # In a busy process this thread waits for the GIL, so it wakes as much early as it has lately been late.
         lateness = last_round = 0.0
+        due = self._sweep(-math.inf)
         while not self._closed:
-            self._planned = math.inf  # First, so that a task which is added during the next line rings the bell.
-            due = min(map(attrgetter("due"), self._tasks.copy()), default=math.inf)
             self._planned = planned = max(due - lateness, last_round + SHORTEST_PERIOD)
-            if not self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0)):
+            if self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0)):
+                due = self._sweep(-math.inf)
+            else:
                 at = now()
                 lateness = min(max(at - planned, lateness * _LATENESS_FADES), 2 * SHORTEST_PERIOD)
-                self._sweep(at + SHORTEST_PERIOD + lateness)
-                last_round = now()
+                due, last_round = self._sweep(at + SHORTEST_PERIOD + lateness), now()
 
-    def _sweep(self, due_by: float) -> None:
+    def _sweep(self, due_by: float) -> float:
+        """Returns when a task is next due."""
+        self._planned = due = math.inf  # First, so that a task which is added from here on rings the bell.
         for task in self._tasks.copy():
             try:
                 if task.due < due_by:
@@ -77,3 +78,6 @@ class Sweeper:
             except Exception as error:
                 self._tasks.discard(task)
                 contain(error)
+            if task.due < due:
+                due = task.due
+        return due

@@ -8,7 +8,7 @@ A watch keeps a `Ledger` of the counter, and the `Offsets` that suit its client:
 The sweeper reads the counter as seldom as the figures allow, since each reading can only be as sharp as the one
 before it is recent:
 
-    Until the first token   1% of the wait so far, from 20 to 40 ms. Its doubt also counts against the generation time,
+    Until the first token   2% of the wait so far, from 20 to 40 ms. Its doubt also counts against the generation time,
                             which may prove short.
     After it                4% of the generation so far, from 40 to 70 ms, and not so long that a pause which is longer
                             than all before it could hide.
@@ -32,7 +32,7 @@ from .sweeper import SHORTEST_PERIOD, Sweeper
 Data = TypeVar("Data", bound=Sized)
 
 USUAL_PERIOD, LONGEST_PERIOD = 0.04, 0.07
-_OF_WAIT, _OF_GENERATION = 0.01, 0.04
+_OF_WAIT, _OF_GENERATION = 0.02, 0.04
 _PAUSE_DOUBT = 0.03  # Under the tolerance by as much as a sweep may be late.
 _BACKLOG = 12_000  # Bytes. With less, the receive buffer cannot be near full.
 
@@ -144,19 +144,21 @@ class Watch:
 
     def sweep(self, at: float) -> None:
         # A full buffer also keeps the counter still, and that is no silence of the provider's.
-        counters, received = self.counters, self._received
-        if counters and not self._was_backed_up and counters.stands_at(received):
-            self._last_look, silence = (at, self.position + self._surplus), self._ledger.unchanged(at, received)
+        counters, received, taken = self.counters, self._received, self.position + self._surplus
+        if counters and taken <= received and not self._was_backed_up and counters.stands_at(received):
+            self._last_look, silence = (at, taken), self._ledger.unchanged(at, received)
         elif reading := counters and counters.read():
             self._observe(reading)
             silence = at - reading.last_received
         else:
             self._sweeper.discard(self)
             return
-        if at < self._generating_since:
-            self.due = at + min(max(_OF_WAIT * (at - self._began), SHORTEST_PERIOD), USUAL_PERIOD)
-        else:
+        if at >= self._generating_since:
             self.due = at + self._period_in_generation(at, silence)
+        elif (period := _OF_WAIT * (at - self._began)) < USUAL_PERIOD:
+            self.due = at + max(period, SHORTEST_PERIOD)
+        else:
+            self.due = at + USUAL_PERIOD
 
     def _period_in_generation(self, at: float, silence: float) -> float:
         lasted, is_behind = at - self._generating_since, self._received > self.position + self._surplus

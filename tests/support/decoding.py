@@ -18,6 +18,10 @@ CHAT_PATH = "/v1/chat/completions"
 CHAT_BODY = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
 
 
+def singles(frame):
+    return [frame] if frame.count == 1 else [single for half in frame.halves() for single in singles(half)]
+
+
 class Decoded(NamedTuple):
     reply: Reply
     by_read: list
@@ -26,7 +30,7 @@ class Decoded(NamedTuple):
     @property
     def frames(self):
         """With each run taken apart."""
-        return [single for frames in self.by_read for frame in frames for single in frame.split()]
+        return [single for frames in self.by_read for frame in frames for single in singles(frame)]
 
     @property
     def contents(self):

@@ -101,7 +101,7 @@ def test_counting_in_runs_gives_what_parsing_every_frame_does(name):
                 kind = random.choice(kinds(name))
             frame = bytearray(kind(random.choice(WORDS) if random.random() < 0.4 else "word ", number))
             if random.random() < 0.04:
-                frame[random.randrange(len(frame))] = random.choice(b'"\\{}, 0x\xff')
+                frame[random.randrange(len(frame))] = random.choice(b'"\\{}, 0x\xff\n\r')
             frames.append(bytes(frame))
         body = b"".join(frames + closing * random.randint(0, 1))
         with every_frame_parsed():
@@ -125,18 +125,19 @@ def test_a_quick_look_passes_one_more_of_a_kind_and_no_other_content(name):
     for kind in KINDS[name]:
         decoder = decoder_for(format.path, format.body, format.content_type)
         content = decoder.feed(b"".join([*format.frames(0, 9)[0], kind("word", 1)]))[-1].content
-        is_one_more = decoder.routine.is_one_more
-        assert is_one_more(kind("other", 2))
-        assert not any(map(is_one_more, (kind("</think>a", 2), kind("a", 2) * 2, kind("a", 2)[:-9])))
+        may_differ = decoder.news_test(has_answer=False)
+        assert not may_differ(kind("other", 2))
+        assert all(map(may_differ, (kind("</think>a", 2), kind("a", 2) * 2, kind("a", 2)[:-9])))
         for other in (each("word", 2) for each in kinds(name)):
-            assert not is_one_more(other) or decoder.feed(other)[0].content == content
+            assert may_differ(other) or decoder.feed(other)[0].content == content
 
 
 def test_a_closing_tag_is_seen_though_its_bracket_is_escaped():
     thought, closing = chat(content="word "), chat(content="</think>a").replace(b"<", rb"\u003c")
     decoder = decoder_for()
     decoder.feed(chat(content="<think>") + thought * 3)
-    assert decoder.routine.is_one_more(thought) and not decoder.routine.is_one_more(closing)
+    may_differ = decoder.news_test(has_answer=False)
+    assert may_differ(closing) and not may_differ(thought)
     assert [frame.content for frame in decoder.feed(thought + closing)] == [Content.REASONING, Content.TEXT]
 
 

@@ -31,8 +31,7 @@ from .._wire.usage import UsageFilter
 LONGEST_PREVIEW = 65_536
 """About this much of a body is read ahead of the app, to see whether it is a refusal."""
 
-# A batch is a share of the body so far, within these bytes. The ends of batches show whether the pace was even.
-_SMALLEST_BATCH, _BATCH_SHARE, _LARGEST_BATCH = 3_000, 0.25, 32_000
+_BATCH = 32_000  # Bytes. Each open stream may hold so many.
 # A read is the first of a new batch if it comes after the longest gap so far, within these seconds.
 _SLIGHT_GAP, _LONG_GAP = 0.01, 0.1
 _CHUNK_END = 2  # The line end after an HTTP chunk. If a client holds more, that may be the rest of the reply.
@@ -84,10 +83,10 @@ class Body:
 
         self._received = self._size = 0  # Bytes of the body, before and after decompressing.
         self._pieces: list[bytes] = []
-        self._batch_ends, self._longest_gap = 0.0, _SLIGHT_GAP
+        self._batch_ends, self._longest_gap = 0, _SLIGHT_GAP
         self._undelivered: list[Frame] = []
         self._highest = Content.NONE
-        self._is_routine: Callable[[bytes], bool] | None = None
+        self._may_be_news: Callable[[bytes], object] = bool
         self._reads: list[Read] = [(0, 0, 0, start, at, arrivals.heartbeat.proven)]  # The wait for the headers.
 
     def feed(self, chunk: bytes) -> bytes:
@@ -106,10 +105,7 @@ class Body:
                 end = self._pulls.position - (self._unread() if self._unread else 0) if self._pulls else self._received
                 self._pieces.append(data)
                 self._reads.append((self._size, end, len(chunk), self.began, at, self._arrivals.heartbeat.proven))
-                # Some SDKs raise at an error and leave the response open. Bedrock calls an error an exception.
-                may_fail = data.find(b"error") >= 0 or data.find(b"exception") >= 0
-                is_news = may_fail or (self._is_routine and not self._is_routine(data))
-                if is_news or self._size >= self._batch_ends or self._arrivals.wants_room:
+                if self._size >= self._batch_ends or self._may_be_news(data) or self._arrivals.wants_room:
                     self._close_batch()
         except Exception as error:
             self._give_up(error)
@@ -216,12 +212,10 @@ class Body:
             self._arrivals.relax(self._last_read)
 
     def _plan_batch(self, decoder: Decoder) -> None:
-        size = min(max(_BATCH_SHARE * self._size, _SMALLEST_BATCH), _LARGEST_BATCH)
+        """The app's own wait ends with a read, and some SDKs raise at an error and leave the response open."""
         has_answer = self._highest >= (Content.AUDIO if self._reply.audio_due else Content.TEXT)
-        # The app's own wait ends with a read, so until then only reads that are sure to bring nothing new may wait.
-        self._is_routine = decoder.routine.is_one_more if decoder.routine and not has_answer else None
-        may_wait = (has_answer or self._is_routine) and not self._reply.spoken
-        self._batch_ends = self._size + size if may_wait else 0
+        test = None if self._reply.spoken else decoder.news_test(has_answer=has_answer)
+        self._may_be_news, self._batch_ends = test or bool, self._size + _BATCH if test else 0
 
     def _decompress(self, chunk: bytes) -> bytes | None:
         try:

@@ -108,7 +108,7 @@ def _link_http1(attempt: Attempt, connection: Any) -> None:
             del parser.receive_data
 
     rest = functools.partial(_rest_async if hasattr(stream, "aclose") else _rest, parser, stream)
-    if watch := attempt.connected(Link(socket, tls, parser._receive_buffer.__len__, rest, release=unhook)):
+    if watch := attempt.connected(Link(socket, tls, parser._receive_buffer._data.__len__, rest, release=unhook)):
         parser.receive_data = hook = watch.counting(parser.receive_data)
 
 

@@ -1,8 +1,8 @@
 """Dates the frames of one HTTP reply, and reports them to its call in order.
 
 Frames come in batches, with the reads that brought them. Of a run of like frames only the last is dated, together with
-a limit on the gaps inside it. A run is split into its frames only where it may hide something: the end of the first
-flight, or a pause that the app did not notice because it was behind.
+a limit on the gaps inside it. A run is halved for as long as it may hide something: the end of the first flight, a
+change of pace, or a pause that the app did not notice because it was behind.
 """
 
 import bisect
@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core.bounds import Bounds, trusted
+from .._core.bounds import TOLERANCE, Bounds, trusted
 from .._core.call import Call
 from .._core.ledger import TICK
 from .._core.reads import Read, Waits, Window
@@ -21,6 +21,7 @@ from .arrivals import Arrivals
 Locate = Callable[[Read, int], tuple[int, int]]
 """From a read and an offset in the body that it holds: the least and the most position of that byte on the wire."""
 
+_EVEN_FRAMES, _EVEN_SHARE = 8, 0.25  # A run may pass for even if it has so many frames, or this share of those before.
 _MANY_READS = 128  # With so many undated, it is worth asking the kernel for a tie.
 _MOST_READS = 8192  # Then they are dated without one.
 
@@ -53,7 +54,7 @@ class Timeline:
         self._undated_reads = 0
         self._newest: tuple[list[Read], list[Window]] = [], []  # A read may complete a frame of the next batch.
         self._last: tuple[int, Bounds] | None = None  # The end and the arrival of the last token that was dated.
-        self._flight_ends, self._longest_gap = math.inf, 0.0
+        self._flight_ends, self._longest_gap, self._frames = math.inf, 0.0, 0
 
     def add(self, frames: list[Frame], reads: list[Read]) -> None:
         reads, windows = self._newest[0] + reads, self._newest[1] + self.waits.windows(reads)
@@ -88,22 +89,27 @@ class Timeline:
             if self._last:
                 end, before = self._last
                 if frame.count > 1:
-                    inside = slice(min(bisect.bisect_left(reads, (end,)), index), index + 1)
-                    longest_gap = self._arrivals.longest_gap(
-                        before.earliest, arrival.latest, reads[inside], windows[inside]
-                    )
-                    if self._hides_something(before, arrival, longest_gap):
-                        frames.extendleft(reversed(frame.split()))
+                    if not (is_halved := self._may_hide_pace(frame.count, before, arrival)):
+                        inside = slice(min(bisect.bisect_left(reads, (end,)), index), index + 1)
+                        longest_gap = self._arrivals.longest_gap(
+                            before.earliest, arrival.latest, reads[inside], windows[inside]
+                        )
+                    if is_halved or self._may_hide_pause(arrival, longest_gap):
+                        frames.extendleft(reversed(frame.halves()))
                         continue
                 elif frame.content:
                     self._longest_gap = max(self._longest_gap, arrival.latest - before.latest)
             if frame.content:
                 self._last, self._flight_ends = (frame.end, arrival), min(self._flight_ends, arrival.latest + TICK)
+                self._frames += frame.count
             self._call.arrived(frame, arrival, longest_gap)
         return low
 
-    def _hides_something(self, before: Bounds, last: Bounds, longest_gap: float) -> bool:
+    def _may_hide_pace(self, count: int, before: Bounds, last: Bounds) -> bool:
         if before.earliest <= self._flight_ends < last.earliest:
             return True
+        return last.latest - before.latest > TOLERANCE and count > max(_EVEN_FRAMES, _EVEN_SHARE * self._frames)
+
+    def _may_hide_pause(self, last: Bounds, longest_gap: float) -> bool:
         can_tell = self._arrivals.is_counted and trusted(longest_gap, last.doubt)
         return can_tell and not trusted(longest_gap, longest_gap - self._longest_gap)

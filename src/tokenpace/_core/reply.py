@@ -61,9 +61,10 @@ class Frame:
             return cls(content, sizes[0], ends[0])
         return cls(content, sum(sizes), ends[-1], False, len(sizes), sizes, ends)
 
-    def split(self) -> list["Frame"]:
-        """Its single events."""
-        return [Frame(self.content, size, end) for size, end in zip(self.sizes, self.ends, strict=True)] or [self]
+    def halves(self) -> list["Frame"]:
+        """Of a run."""
+        parts = slice(self.count // 2), slice(self.count // 2, None)
+        return [Frame.run(self.content, self.sizes[part], self.ends[part]) for part in parts]
 
 
 @dataclass(slots=True)

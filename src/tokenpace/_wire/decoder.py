@@ -7,13 +7,13 @@
 - Most messages only add a few characters to the one before. `Routine` counts those in runs, with no parsing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tokenpace._core.reply import Content, Frame, Reply, Request
 from tokenpace._wire.fields import Json, mapping, parse
 from tokenpace._wire.format import Format
-from tokenpace._wire.framing import Document, Framing, Message, Unreadable
+from tokenpace._wire.framing import Document, Framing, Lines, Message, Unreadable
 from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import Sniffer
 from tokenpace._wire.tally import Tally
@@ -25,8 +25,12 @@ _KEEP_ALIVES = ("ping", "keepalive", "keep-alive", "keep_alive", "heartbeat", "r
 
 class Decoder(Protocol):
     reply: Reply
-    routine: Routine | None
-    """Set while the last frame was one that others may be like."""
+
+    def news_test(self, *, has_answer: bool) -> Callable[[bytes], object] | None:
+        """A quick test for a read that may hold a failure or, until the answer has begun, its start.
+
+        None if every read may.
+        """
 
     def feed(self, data: bytes) -> list[Frame]:
         """The frames that these next bytes of the decompressed body complete."""
@@ -43,22 +47,27 @@ class JsonDecoder:
         self._format: Format | None = None
         self._tally = Tally(request)
         self._saw_unknown = self._over = False
-        self.routine: Routine | None = None
+        self._routine: Routine | None = None  # Set while the last frame was one that others may be like.
 
         self.reply = self._tally.reply
         self.reply.streamed = self._sniffer.expects_stream
 
+    def news_test(self, *, has_answer: bool) -> Callable[[bytes], object] | None:
+        if has_answer and self._framing:
+            return self._framing.FAILURE.search
+        return self._routine.may_differ if self._routine else None
+
     def feed(self, data: bytes) -> list[Frame]:
-        messages, index = self._split(data), 0
-        frames: list[Frame] = []
-        while index < len(messages):
-            for frame in self.routine.count(messages, index) if self.routine else ():
-                frames.append(frame)
-                index += frame.count
-            if index < len(messages) and (parsed := self._read(*messages[index])):
-                frames.append(parsed)
-            index += 1
-        return frames
+        frames, lines, start = [], self._framing, 0
+        # Most batches are one run. So routine lines that follow a message are counted where they lie, unframed.
+        while isinstance(lines, Lines) and (seam := lines.SEAM.search(data, start)):
+            frames += self._decode(data[start : seam.end(2)])
+            start = seam.end(2)
+            if self._routine and (end := lines.last_end) and (run := self._routine.count_lines(seam, end - start)):
+                frames.append(run)
+                lines.skip_to(run.end)
+                start += run.end - end
+        return frames + self._decode(data[start:])
 
     def close(self) -> list[Frame]:
         frames = []
@@ -72,6 +81,18 @@ class JsonDecoder:
         if self._saw_unknown and not (self._format or self.reply.error):
             self.reply.unreadable = True
         self._over = True
+        return frames
+
+    def _decode(self, data: bytes) -> list[Frame]:
+        messages, index = self._split(data), 0
+        frames: list[Frame] = []
+        while index < len(messages):
+            for frame in self._routine.count(messages, index) if self._routine else ():
+                frames.append(frame)
+                index += frame.count
+            if index < len(messages) and (parsed := self._read(*messages[index])):
+                frames.append(parsed)
+            index += 1
         return frames
 
     def _split(self, data: bytes, last: bool = False) -> list[Message]:
@@ -97,7 +118,7 @@ class JsonDecoder:
         if not self._parse(name, payload):
             return None
         frame = self._tally.end_frame(end)
-        self.routine = Routine.after(self._tally, frame, name, payload)
+        self._routine = Routine.after(self._tally, frame, name, payload)
         return frame
 
     def _parse(self, name: str, payload: bytes) -> bool:

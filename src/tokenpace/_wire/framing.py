@@ -23,6 +23,9 @@ class Unreadable(Exception):
 
 
 class Framing:
+    FAILURE = re.compile(rb"error")
+    """Some such word stands in every message that reports a failure."""
+
     def __init__(self, offset: int = 0) -> None:
         self._held = bytearray()
         self._offset = offset  # Of the first byte held.
@@ -59,6 +62,9 @@ class Lines(Framing):
     is still open at the end of its first line waits for one. A comment or a spare blank line is an empty message.
     """
 
+    SEAM = re.compile(rb"}((\r?\n)(?:\r?\n|)(?:event: ?([\w.]+)\r?\n|)(?:data: ?|)){")
+    """Between two objects that are plainly a message each. Its groups: all of it, the line end, the second's name."""
+
     def __init__(self, offset: int = 0) -> None:
         super().__init__(offset)
         self._name = ""
@@ -68,6 +74,15 @@ class Lines(Framing):
     @property
     def between_lines(self) -> bool:
         return not self._held
+
+    @property
+    def last_end(self) -> int | None:
+        """Where the last message ended, unless another has begun."""
+        return None if self._held or self._open_object or self._name else self._offset
+
+    def skip_to(self, end: int) -> None:
+        """Leaves out the whole messages from `last_end` to `end`."""
+        self._offset = end
 
     def split(self, data: bytes) -> list[Message]:
         messages, end = [], self._offset
@@ -172,6 +187,8 @@ class AwsEventStream(Framing):
     Bedrock's InvokeModel wraps each of the vendor's messages in a `chunk`. SageMaker cuts the container's own stream
     into `PayloadPart`s at any byte. The checksums are left to the app's SDK, which fails the call if they are wrong.
     """
+
+    FAILURE = re.compile(rb"error|exception")
 
     _PRELUDE = 12
     _SMALLEST = 16

@@ -25,7 +25,6 @@ from tokenpace._wire.fields import (
     text,
 )
 from tokenpace._wire.format import Format
-from tokenpace._wire.routine import Routine
 from tokenpace._wire.sniffing import media_type
 from tokenpace._wire.tally import Tally
 
@@ -145,13 +144,14 @@ def decoder(request: Request, headers: Headers) -> Decoder:
 class AudioDecoder:
     """Bare audio. A long read is cut into frames, since it may hold what came over a long time."""
 
-    routine: Routine | None = None
-
     def __init__(self, request: Request) -> None:
         self._tally, self._file = Tally(request), AudioFile()
         self._offset = 0
         self.reply = self._tally.reply
         self.reply.streamed = self.reply.ends_with_body = self.reply.spoken = True
+
+    def news_test(self, *, has_answer: bool) -> None:
+        return None
 
     def feed(self, data: bytes) -> list[Frame]:
         self._offset += len(data)
@@ -167,14 +167,15 @@ class AudioDecoder:
 class EndsDecoder:
     """A whole reply, of which it keeps the start and the end."""
 
-    routine: Routine | None = None
-
     def __init__(self, request: Request) -> None:
         self._tally = Tally(request)
         self._head = self._tail = b""
         self._offset = 0
         self.reply = self._tally.reply
         self.reply.ends_with_body = True
+
+    def news_test(self, *, has_answer: bool) -> None:
+        return None
 
     def feed(self, data: bytes) -> list[Frame]:
         self._head += data[: _END - len(self._head)]

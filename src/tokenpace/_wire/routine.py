@@ -33,9 +33,10 @@ _COUNT_KEYS = (
 # An optional part is written `(?:...|)`, which `re` matches much faster than `(?:...)?`.
 _NUMBER = r"-?(?:0|[1-9]\d{0,18})(?:\.\d+|)(?:[eE][-+]?\d+|)(?![\d.eE])"
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_PLAIN = r'[^"\\\r\n]*'
 _SLOTS = {
-    "text": (_TEXT_KEYS, rf'"(?!")[^"\\]*(?:"|(?:{_ESCAPE}[^"\\]*)+")'),
-    "string": (_UNREAD_STRING_KEYS, r'"[^"\\]*"'),
+    "text": (_TEXT_KEYS, rf'"(?!"){_PLAIN}(?:"|(?:{_ESCAPE}{_PLAIN})+")'),
+    "string": (_UNREAD_STRING_KEYS, f'"{_PLAIN}"'),
     "number": (_UNREAD_NUMBER_KEYS, rf"{_NUMBER}|\[{_NUMBER}(?:, ?{_NUMBER})*\]"),
     "count": (_COUNT_KEYS, r"[1-9]\d{0,8}(?!\d)"),
 }
@@ -66,7 +67,7 @@ class Routine:
         """`fixed` are the bytes before each of these `kinds` of slot, and those after the last."""
         self.content, self._tally, self._name = content, tally, name
         self._fixed, self._kinds, self._has_counts = tuple(fixed), tuple(kinds), "count" in kinds
-        text_group = kinds.index("text") + 2  # Groups count from 1, and a fixed part comes first.
+        self._text_group = text_group = kinds.index("text") + 2  # Groups count from 1, and a fixed part comes first.
         self._fixed_groups = (*range(1, text_group), *range(text_group + 1, len(fixed) + 2))
         self._layout: re.Pattern[bytes] | None = None
 
@@ -88,50 +89,70 @@ class Routine:
             return None
         return cls(tally, frame.content, name, fixed, kinds)
 
-    def is_one_more(self, read: bytes) -> bool:
-        """A quick look, before any framing, at whether a read is just one routine message. It errs towards no."""
+    def may_differ(self, read: bytes) -> bool:
+        """A quick look, before any framing. False only if a read is just one routine message."""
         start, end = read.find(b"{"), read.rfind(b"}") + 1
-        return bool(
+        return not (
             0 <= start < end <= _LONGEST_PATTERN
             and len(read) - end <= _LONGEST_TRAILER
             and read.find(b"}", 0, start) < 0
             and (layout := self._layout or self._layout_if_like(read))
             and (found := layout.fullmatch(read, start, end))
             and found.group(*self._fixed_groups) == self._fixed
-            and not _MAY_BEGIN_TAG(found["text"])
+            and not _MAY_BEGIN_TAG(found[self._text_group])
         )
 
     def size(self, message: str) -> int:
         """Of the text of a WebSocket's message, or 0 if that has to be parsed."""
-        sizes = [] if self._has_counts else self._sizes([("", message.encode(errors="replace"), 0)], 0)
-        return sizes[0] if sizes else 0
+        payload = message.encode(errors="replace")
+        texts, ends = self._match(payload, 0, b"")
+        return _lengths(texts)[0] if ends == [len(payload)] and not self._has_counts else 0
 
     def count(self, messages: Sequence[Message], start: int) -> list[Frame]:
         """Counts the routine messages from `start` on. The first is a frame of its own, so both ends get dated."""
-        sizes = self._sizes(messages, start)
-        if self._has_counts:
-            del sizes[-1:]
-        if not sizes:
-            return []
-        self._tally.unparsed += len(sizes)
-        ends = [end for _, _, end in messages[start : start + len(sizes)]]
-        first = Frame(self.content, sizes[0], ends[0])
-        return [first, Frame.run(self.content, sizes[1:], ends[1:])] if len(sizes) > 1 else [first]
-
-    def _sizes(self, messages: Sequence[Message], start: int) -> list[int]:
-        """The length of the text of each message, up to the first that is not routine. This loop is the hot path."""
-        if not (layout := self._layout or self._layout_if_like(messages[start][1])):
-            return []
-        texts, in_think_tags = [], self._tally.in_think_tags
+        texts, ends = [], []
         for index in range(start, len(messages)):
-            name, payload, _ = messages[index]
-            found = layout.fullmatch(payload)
-            if not found or found.group(*self._fixed_groups) != self._fixed or name != self._name:
+            name, payload, end = messages[index]
+            text, matched = self._match(payload, 0, b"")
+            if name != self._name or matched != [len(payload)]:
                 break
-            if in_think_tags and _MAY_BEGIN_TAG(found["text"]):
-                break
-            texts.append(found["text"])
-        return _lengths(texts)
+            texts += text
+            ends.append(end)
+        sizes = self._counted(texts)
+        first = [Frame(self.content, sizes[0], ends[0])] if sizes else []
+        return [*first, Frame.run(self.content, sizes[1:], ends[1 : len(sizes)])] if len(sizes) > 1 else first
+
+    def count_lines(self, seam: re.Match[bytes], offset: int) -> Frame | None:
+        """Counts the routine lines from a `Lines.SEAM` on, in the bytes that it was found in, which are at `offset`."""
+        data, (between, line_end, name) = seam.string, seam.groups(b"")
+        texts, ends = self._match(data, seam.start(1), between) if name == self._name.encode() else ([], [])
+        if ends and not data.startswith(line_end, ends[-1]):
+            del texts[-1]
+        sizes, offset = self._counted(texts), offset + len(line_end)
+        return Frame.run(self.content, sizes, [offset + end for end in ends[: len(sizes)]]) if sizes else None
+
+    def _counted(self, texts: list[bytes]) -> list[int]:
+        """The sizes of those of a run's texts whose messages need no parsing."""
+        sizes = _lengths(texts[:-1] if self._has_counts else texts) if texts else []
+        self._tally.unparsed += len(sizes)
+        return sizes
+
+    def _match(self, data: bytes, position: int, before: bytes) -> tuple[list[bytes], list[int]]:
+        """The text and the end of each routine message from `position` on, with `before` in front of each.
+
+        This loop is the hot path.
+        """
+        texts: list[bytes] = []
+        ends: list[int] = []
+        if layout := self._layout or self._layout_if_like(data):
+            in_think_tags = self._tally.in_think_tags
+            while data.startswith(before, position) and (found := layout.match(data, position + len(before))):
+                text = found[self._text_group]
+                if found.group(*self._fixed_groups) != self._fixed or (in_think_tags and _MAY_BEGIN_TAG(text)):
+                    break
+                texts.append(text)
+                ends.append(position := found.end())
+        return texts, ends
 
     def _layout_if_like(self, data: bytes) -> re.Pattern[bytes] | None:
         """Compiling is slow, and a stream in which no two messages are alike would need a new layout for each."""

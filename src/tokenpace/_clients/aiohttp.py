@@ -28,7 +28,7 @@ from .target import CallTarget, find_route, identify
 Method = Callable[..., Awaitable[Any]]
 
 LISTENER = "_tokenpace_listener"
-"""On a connection's protocol: a function to call with each gulp of data, once aiohttp has parsed it."""
+"""On a connection's protocol: the `_Listener` to show each gulp of data, once aiohttp has parsed it."""
 
 _CHUNK_FRAMING = 6
 _EXPLANATION_TIMEOUT, _POLL = 2.0, 0.002
@@ -109,8 +109,9 @@ async def start(wrapped: Method, response: Any, args: Args, kwargs: Keywords) ->
 
 def data_received(wrapped: Callable[..., Any], protocol: Any, args: Args, kwargs: Keywords) -> Any:
     result = wrapped(*args, **kwargs)
-    if listener := getattr(protocol, LISTENER, None):
-        listener(args[0])
+    # Each of the app's reads comes here with no data, in case the parser has held some back.
+    if (listener := getattr(protocol, LISTENER, None)) and (args[0] or listener.is_paused):
+        listener.received(args[0])
     return result
 
 
@@ -179,9 +180,11 @@ class _Listener:
         self._watch, self._protocol = watch, protocol
         self._earlier, self._has_begun = protocol._payload, False
         self._body: aiohttp.StreamReader | None = None
+        self.is_paused = False
+        """Reading was paused at the last gulp, so the parser may be holding some of the data back."""
 
     @guarded
-    def __call__(self, data: bytes) -> None:
+    def received(self, data: bytes) -> None:
         watch, protocol = self._watch, self._protocol
         if not self._has_begun:
             self._has_begun = True
@@ -190,11 +193,9 @@ class _Listener:
             watch.headers_came(len(head), per_write=per_write, compressed=b"content-encoding" in head or not head)
         if protocol._payload is not self._earlier and type(protocol._payload) is aiohttp.StreamReader:
             self._body = protocol._payload  # The protocol may let go of it at its end.
-        # Each of the app's reads comes here with no data, in case the parser has held some back.
+        self.is_paused = getattr(protocol, "_reading_paused", False)
         if (body := self._body) and (data or body.total_bytes > watch.position or body.is_eof()):
-            # While reading is paused, the parser may be holding some of the data back.
-            is_paused = getattr(protocol, "_reading_paused", False) and not body.is_eof()
-            watch.drained(body.total_bytes, all_decoded=not is_paused)
+            watch.drained(body.total_bytes, all_decoded=not self.is_paused or body.is_eof())
             if body.is_eof():
                 watch.release()
 

@@ -29,7 +29,7 @@ def getaddrinfo(wrapped: Wrapped, _: None, args: Args, kwargs: Keywords) -> Any:
         return _timed(departure, wrapped, *args, **kwargs)
     # That of gevent or eventlet returns only when the hub gets round to it, so all of its time is in doubt.
     found = wrapped(*args, **kwargs)
-    guarded(departure.looked_up)(at := now(), at, 0)
+    departure.looked_up(at := now(), at, 0)
     return found
 
 
@@ -49,7 +49,7 @@ def connect(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> 
 def do_handshake(wrapped: Wrapped, connection: Any, args: Args, kwargs: Keywords) -> Any:
     """A socket that is wrapped for TLS gives up its descriptor to the wrapper."""
     if departure := _connecting():
-        guarded(departure.found)(connection)
+        departure.found(connection)
     return wrapped(*args, **kwargs)
 
 
@@ -67,7 +67,7 @@ def _note_dial(departure: Departure, connection: Any, args: Args) -> None:
 def _timed(departure: Departure, look_up: Wrapped, /, *args: Any, **kwargs: Any) -> Any:
     began, sleeps = now(), getrusage(RUSAGE_THREAD).ru_nvcsw
     found = look_up(*args, **kwargs)
-    guarded(departure.looked_up)(began, now(), getrusage(RUSAGE_THREAD).ru_nvcsw - sleeps)
+    departure.looked_up(began, now(), getrusage(RUSAGE_THREAD).ru_nvcsw - sleeps)
     return found
 
 

@@ -7,6 +7,7 @@ connection's public method is wrapped. That is also where the trace goes in, as 
 import functools
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from .._clock.link import Link
@@ -99,7 +100,6 @@ _STEPS = {
 
 def _link_http1(attempt: Attempt, connection: Any) -> None:
     stream, parser, socket, tls, hook = connection._network_stream, connection._h11_state, None, None, None
-    vars(parser).pop("receive_data", None)
     with Ignoring(Exception):
         socket, tls = stream.get_extra_info("socket"), stream.get_extra_info("ssl_object")
 
@@ -109,7 +109,7 @@ def _link_http1(attempt: Attempt, connection: Any) -> None:
 
     rest = functools.partial(_rest_async if hasattr(stream, "aclose") else _rest, parser, stream)
     if watch := attempt.connected(Link(socket, tls, parser._receive_buffer._data.__len__, rest, release=unhook)):
-        parser.receive_data = hook = watch.counting(parser.receive_data)
+        parser.receive_data = hook = watch.counting(MethodType(type(parser).receive_data, parser))
 
 
 def _link_http2(attempt: Attempt, connection: Any, own: int) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from .._core import transit
 from .._core.bounds import Bounds, exactly, trusted
 from .._core.transit import Share, Traffic
+from .._guard import guarded
 from . import kernel, now
 from .heartbeat import Heartbeat
 from .link import Security
@@ -59,6 +60,7 @@ class Departure:
         if self.is_connecting and kernel.AVAILABLE:
             sweeper.add(self)
 
+    @guarded
     def looked_up(self, began: float, ended: float, sleeps: int) -> None:
         """A name lookup has returned. Its thread went to sleep so many times, for the network or for the GIL.
 
@@ -80,6 +82,7 @@ class Departure:
             self._before_dial = self._before_dial or (at, share)
             self._dials[counters.identity].at = at
 
+    @guarded
     def found(self, socket: Any) -> None:
         """The connection is now reached through this object, as after it has been wrapped for TLS."""
         self._watch(socket)

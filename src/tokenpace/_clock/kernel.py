@@ -33,7 +33,7 @@ _TCP, _TCP_INFO, _SO_MEMINFO, _SO_COOKIE, _ESTABLISHED = 6, 11, 55, 57, 1
 _PROMPT = 0.001
 _LOW_WATER = 2 * 1024 * 1024
 _GONE = OSError, ValueError, TypeError, AttributeError, struct.error  # Closed, or no real socket.
-_UNLESS_GONE = Ignoring(*_GONE)
+_UNLESS_GONE = Ignoring(*_GONE)  # It takes two Python calls, so what runs for each sweep or read spells it out.
 
 _widened: dict[int, int] = {}  # The inode and descriptor of each socket. A reference would keep it open.
 
@@ -60,7 +60,7 @@ class Counters:
             return False
 
     def read(self) -> Reading | None:
-        with _UNLESS_GONE:
+        try:
             before = now()
             state, idle, received = _RECEIVED.unpack(self._socket.getsockopt(_TCP, _TCP_INFO, _RECEIVED.size))
             # Should this thread be held up round the call, each of the two times errs on its safe side.
@@ -68,7 +68,9 @@ class Counters:
             # Once the other side has hung up, that nothing comes is no longer its silence.
             reading = Reading(before if state == _ESTABLISHED else min(stamp, before), received, stamp)
             return reading if self._is_safe or self._is_same() else None
-        return None
+        except _GONE as error:
+            let_signals_through(error)
+            return None
 
     def traffic(self) -> Traffic | None:
         with _UNLESS_GONE:
@@ -95,9 +97,11 @@ class Counters:
 
     def memory(self) -> tuple[int, int] | None:
         """What unread data takes of the receive buffer, with the kernel's own overhead, and that buffer's size."""
-        with _UNLESS_GONE:
+        try:
             return _MEMORY.unpack(self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMORY.size))
-        return None
+        except _GONE as error:
+            let_signals_through(error)
+            return None
 
     def taken(self) -> tuple[Reading, int, int] | None:
         """A reading, and the least and the most that the client has taken from the socket. Only for its reader."""

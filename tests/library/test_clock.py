@@ -88,13 +88,13 @@ class Task:
 def test_the_thread_wakes_only_when_a_task_is_due_and_ends_when_closed(monkeypatch):
     sweeper, rounds = Sweeper(), []
     sweep = sweeper._sweep
-    monkeypatch.setattr(sweeper, "_sweep", lambda due_by: (rounds.append(due_by), sweep(due_by)))
+    monkeypatch.setattr(sweeper, "_sweep", lambda due_by: rounds.append(due_by) or sweep(due_by))
     sweeper.add(distant := Task(sweeper, now() + 600))
     for count in (1, 2):
         sweeper.add(task := Task(sweeper, now() + 0.03))
         assert task.swept.wait(10)
         time.sleep(0.1)
-        assert len(rounds) == count and not distant.swept.is_set()
+        assert sum(due_by > 0 for due_by in rounds) == count and not distant.swept.is_set()
     sweeper.close()
     deadline = now() + 10
     while task.thread in sys._current_frames():

@@ -32,6 +32,7 @@ from support.apps import (
 from support.provider import Frame, Reply, chat, chunk, completion, refusal
 
 from tokenpace._clock import kernel
+from tokenpace._clock.sweeper import Sweeper
 
 pytestmark = pytest.mark.clocked
 needs_kernel = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps arrivals")
@@ -61,6 +62,19 @@ def test_a_quick_app(provider, seen, client, either_system):
     post(client, play.url + CHAT_PATH)
     assert_exact(seen.call(), play.last, 40)
     assert seen.call()["new_connection"] and seen.call()["longest_pause"] == exactly(play.last.longest_pause)
+
+
+@needs_kernel
+def test_a_reader_watches_the_other_calls_while_the_sweeper_waits_for_the_gil(provider, backend, monkeypatch):
+    monkeypatch.setattr(Sweeper, "_run", lambda _: None)
+    backend.instrument()
+    unread, other = provider.play(chat(first=0.2, lasting=0.3)), provider.play(chat(first=0, lasting=0.7, tokens=100))
+    with urllib.request.urlopen(unread.url + CHAT_PATH, json.dumps(CHAT).encode()) as response:
+        post("httpx", other.url + CHAT_PATH)
+        response.read()
+    call = backend.calls(2)[1]
+    assert_not_withheld(call)
+    assert call["time_to_first_token"] == as_promised(unread.last.first_token)
 
 
 @needs_kernel

@@ -117,6 +117,7 @@ class Attempt:
             self._body = Body(
                 self._call,
                 self._decoder(headers),
+                self._clock,
                 self._arrivals,
                 self._link,
                 self._start,

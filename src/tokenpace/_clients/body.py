@@ -19,6 +19,7 @@ from typing import NamedTuple
 from .._clock import now, timeline
 from .._clock.arrivals import Arrivals
 from .._clock.link import Link
+from .._clock.sweeper import Sweeper
 from .._clock.watch import Watch
 from .._core.call import Call
 from .._core.reads import Read
@@ -56,6 +57,7 @@ class Body:
         self,
         call: Call,
         decoder: Decoder | None,
+        sweeper: Sweeper,
         arrivals: Arrivals,
         link: Link,
         start: float,
@@ -75,6 +77,7 @@ class Body:
         self.link, self.has_unread = link, arrivals.has_unread
 
         self._call, self._arrivals, self._start, self._on_end = call, arrivals, start, on_end
+        self._sweeper = sweeper
         self._decoder, self._reply = decoder, decoder.reply if decoder else Reply()
         self._inflate, self._filter = inflate, UsageFilter() if hides_usage else None
         # A client that pulls has its position on the wire counted by the watch. Any other's is its offset in the body.
@@ -95,6 +98,8 @@ class Body:
         if data is None:
             return chunk
         try:
+            if at > self._sweeper.overdue:
+                self._sweeper.stand_in()
             if self._decoder:
                 if (gap := at - self._last_read) > self._longest_gap:
                     self._longest_gap = min(gap, _LONG_GAP)

@@ -12,6 +12,7 @@ from .watch import watch
 class MessageClock:
     def __init__(self, sweeper: Sweeper, link: Link, *, asynchronous: bool, offset: int, floor: float) -> None:
         """The library has taken `offset` bytes so far. No later message came before `floor`."""
+        self._sweeper = sweeper
         self._watch, self._waits, self._origin, self._position = watch(sweeper, link), Waits(floor), offset, 0
         self._arrivals: Arrivals = self._watch or ByHeartbeat(
             sweeper.heartbeats.of_caller(asynchronous=asynchronous), link, floor
@@ -24,6 +25,8 @@ class MessageClock:
     def drained(self, offset: int, ends: list[int], waiting_since: float, at: float) -> list[Bounds]:
         """The library has taken all up to `offset`. Gives the arrival of the messages that end at `ends`."""
         arrivals, size, self._position = self._arrivals, offset - self._origin - self._position, offset - self._origin
+        if at > self._sweeper.overdue:
+            self._sweeper.stand_in()
         if self._watch:
             self._watch.drained(self._position)
         if arrivals.wants_room:

@@ -3,6 +3,9 @@
 A blocked or saturated event loop does not stop a thread, which is why a busy process still gets its figures. Each task
 says when it is next due. The thread wakes for the first of them, and then also sweeps those that could not wait for
 another round.
+
+The GIL is not fair, and beside two busy threads this one can wait for it for hundreds of milliseconds. So a reader
+that finds a round `overdue` makes it. Two rounds may then overlap, which costs at most some precision.
 """
 
 import contextlib
@@ -17,6 +20,7 @@ from .heartbeat import Heartbeats
 SHORTEST_PERIOD = 0.02
 
 _LATENESS_FADES = 0.8  # With each round.
+_PATIENCE = 0.01  # More than it takes to get the GIL from one busy thread.
 
 
 class Task(Protocol):
@@ -34,10 +38,13 @@ class Sweeper:
         self._bell.acquire()
         self._unstarted = [self._run]
         self._planned, self._closed = math.inf, False
+        self.overdue = math.inf
+        """From this time on, any thread that has the GIL should `stand_in`."""
 
     def add(self, task: Task) -> None:
         self._tasks.add(task)
         if task.due + SHORTEST_PERIOD / 4 < self._planned:
+            self.overdue = min(self.overdue, task.due + _PATIENCE)
             self._ring()
             # Of threads that race here, one gets it. No thread can start while Python exits: figures are then withheld.
             with contextlib.suppress(IndexError):
@@ -45,6 +52,10 @@ class Sweeper:
 
     def discard(self, task: Task) -> None:
         self._tasks.discard(task)
+
+    def stand_in(self) -> None:
+        due = self._sweep(now() + SHORTEST_PERIOD)
+        self.overdue = max(due - _PATIENCE, now() + SHORTEST_PERIOD)
 
     def close(self) -> None:
         self._closed = True
@@ -61,7 +72,10 @@ class Sweeper:
         due = self._sweep(-math.inf)
         while not self._closed:
             self._planned = planned = max(due - lateness, last_round + SHORTEST_PERIOD)
-            if self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0)):
+            self.overdue = planned + _PATIENCE
+            was_rung = self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0))
+            self._planned = math.inf  # First, so that a task which is added from here on rings the bell.
+            if was_rung:
                 due = self._sweep(-math.inf)
             else:
                 at = now()
@@ -70,14 +84,14 @@ class Sweeper:
 
     def _sweep(self, due_by: float) -> float:
         """Returns when a task is next due."""
-        self._planned = due = math.inf  # First, so that a task which is added from here on rings the bell.
+        self.overdue = due = math.inf
         for task in self._tasks.copy():
             try:
                 if task.due < due_by:
                     task.sweep(now())
             except Exception as error:
-                self._tasks.discard(task)
                 contain(error)
-            if task.due < due:
+                self._tasks.discard(task)
+            if task.due < due and task in self._tasks:
                 due = task.due
         return due

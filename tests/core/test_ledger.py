@@ -16,6 +16,7 @@ from tokenpace._clock.heartbeat import PERIOD, Heartbeat
 from tokenpace._clock.link import Link
 from tokenpace._clock.watch import Watch
 from tokenpace._core.bounds import TOLERANCE, Bounds
+from tokenpace._core.figures import between
 from tokenpace._core.ledger import TICK, Extent, Ledger, Reading
 from tokenpace._core.offsets import DrainedOffsets, PlainOffsets, RecordOffsets
 from tokenpace._core.reads import Waits
@@ -251,6 +252,16 @@ def test_buffered_means_that_over_a_fifth_came_with_the_first_token(together, bu
 @pytest.mark.parametrize("client", ["plain", "records", "gulps"])
 def test_an_even_stream_is_not_buffered(client):
     assert not replay(evenly(count=40), client, blocked=[(0.45, 0.7)], run=30).tokens.buffered(40)
+
+
+@pytest.mark.parametrize("client", ["plain", "records", "gulps"])
+@pytest.mark.parametrize("strain", [{}, {"blocked": [(0.4, 9)]}], ids=["calm", "blocked"])
+@pytest.mark.parametrize("held", [0, 0.4, 1, 2])
+def test_a_backlog_shows_though_it_ends_inside_a_run(client, strain, held):
+    times = [0.5 + max(index / 100 - held, index / 1000) for index in range(300)]
+    found = replay(times, client, run=300, **strain).tokens.all
+    is_in_doubt = between(found.first, found.last) is None  # As after one gulp of 300 TLS records. It gives no speed.
+    assert found.drained_backlog(300) == bool(held) or (is_in_doubt and client == "gulps")
 
 
 def ledger_of(*readings):

@@ -13,6 +13,7 @@ from support.formats import FORMATS, aws, line, sse, typed
 
 from tokenpace._core.reply import Content
 from tokenpace._wire import routine
+from tokenpace._wire.framing import Lines
 from tokenpace._wire.sockets import realtime, responses
 from tokenpace._wire.tally import Tally
 
@@ -130,6 +131,18 @@ def test_a_quick_look_passes_one_more_of_a_kind_and_no_other_content(name):
         assert all(map(may_differ, (kind("</think>a", 2), kind("a", 2) * 2, kind("a", 2)[:-9])))
         for other in (each("word", 2) for each in kinds(name)):
             assert may_differ(other) or decoder.feed(other)[0].content == content
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "bedrock-converse"])
+def test_a_batch_of_routine_lines_is_not_framed(name):
+    format = FORMATS[name]
+    for kind in KINDS[name]:
+        decoder = decoder_for(format.path, format.body, format.content_type)
+        decoder.feed(b"".join([*format.frames(0, 9)[0], kind("word", 1)]))
+        with mock.patch.object(Lines, "split", autospec=True, side_effect=Lines.split) as split:
+            frames = decoder.feed(b"".join(kind("word", n) for n in range(2, 42)))
+        assert sum(frame.count for frame in frames) == 40
+        assert sum(call.args[1].count(b"}\n") + call.args[1].count(b"}\r") for call in split.call_args_list) <= 2
 
 
 def test_a_closing_tag_is_seen_though_its_bracket_is_escaped():

@@ -163,7 +163,8 @@ def test_no_pattern_is_compiled_for_a_further_call_or_for_frames_that_all_differ
     routine._compile_layout.cache_clear()
     for number in range(10):
         decode([chat({"id": f"c{number}"}, content="word ") * 5])
-    decode([chat({"token": "x" * length}, content="word ") for length in range(20)])
+    different = [chat({"token": "x" * length}, content="word ") for length in range(20)]
+    decode([*different[:10], b"".join(different[10:])])
     assert routine._compile_layout.cache_info().misses == 1
 
 

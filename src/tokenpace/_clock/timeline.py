@@ -85,31 +85,27 @@ class Timeline:
             if not (arrival := self._arrivals.date(low, high, windows[index], final=final)):
                 return None
             frames.popleft()
-            longest_gap = math.inf
-            if self._last:
-                end, before = self._last
-                if frame.count > 1:
-                    if not (is_halved := self._may_hide_pace(frame.count, before, arrival)):
-                        inside = slice(min(bisect.bisect_left(reads, (end,)), index), index + 1)
-                        longest_gap = self._arrivals.longest_gap(
-                            before.earliest, arrival.latest, reads[inside], windows[inside]
-                        )
-                    if is_halved or self._may_hide_pause(arrival, longest_gap):
-                        frames.extendleft(reversed(frame.halves()))
-                        continue
-                elif frame.content:
-                    self._longest_gap = max(self._longest_gap, arrival.latest - before.latest)
+            if (longest_gap := self._gap_inside(frame, arrival, batch, index)) is None:
+                frames.extendleft(reversed(frame.halves()))
+                continue
             if frame.content:
+                if self._last and frame.count == 1:
+                    self._longest_gap = max(self._longest_gap, arrival.latest - self._last[1].latest)
                 self._last, self._flight_ends = (frame.end, arrival), min(self._flight_ends, arrival.latest + TICK)
                 self._frames += frame.count
             self._call.arrived(frame, arrival, longest_gap)
         return low
 
-    def _may_hide_pace(self, count: int, before: Bounds, last: Bounds) -> bool:
-        if before.earliest <= self._flight_ends < last.earliest:
-            return True
-        return last.latest - before.latest > TOLERANCE and count > max(_EVEN_FRAMES, _EVEN_SHARE * self._frames)
-
-    def _may_hide_pause(self, last: Bounds, longest_gap: float) -> bool:
-        can_tell = self._arrivals.is_counted and trusted(longest_gap, last.doubt)
-        return can_tell and not trusted(longest_gap, longest_gap - self._longest_gap)
+    def _gap_inside(self, run: Frame, last: Bounds, batch: _Batch, index: int) -> float | None:
+        """The limit on the gaps in a run that ends in the read at `index`. None if the run may hide something."""
+        if run.count == 1 or not self._last:
+            return math.inf
+        start, before = self._last
+        may_end_flight = before.earliest <= self._flight_ends < last.earliest
+        is_long = run.count > max(_EVEN_FRAMES, _EVEN_SHARE * self._frames)
+        if may_end_flight or (is_long and last.latest - before.latest > TOLERANCE):
+            return None
+        inside = slice(min(bisect.bisect_left(batch.reads, (start,)), index), index + 1)
+        gap = self._arrivals.longest_gap(before.earliest, last.latest, batch.reads[inside], batch.windows[inside])
+        can_tell = self._arrivals.is_counted and trusted(gap, last.doubt)
+        return None if can_tell and not trusted(gap, gap - self._longest_gap) else gap

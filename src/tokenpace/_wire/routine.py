@@ -125,7 +125,10 @@ class Routine:
     def count_lines(self, seam: re.Match[bytes], offset: int) -> Frame | None:
         """Counts the routine lines from a `Lines.SEAM` on, in the bytes that it was found in, which are at `offset`."""
         data, (between, line_end, name) = seam.string, seam.groups(b"")
-        texts, ends = self._match(data, seam.start(1), between) if name == self._name.encode() else ([], [])
+        first = data[seam.end(1) : data.find(line_end, seam.end(1))]
+        if name != self._name.encode() or not (self._layout or self._layout_if_like(first)):
+            return None
+        texts, ends = self._match(data, seam.start(1), between)
         if ends and not data.startswith(line_end, ends[-1]):
             del texts[-1]
         sizes, offset = self._counted(texts), offset + len(line_end)

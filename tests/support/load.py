@@ -7,6 +7,7 @@ import gc
 import itertools
 import math
 import random
+import socket
 import ssl
 import tempfile
 import time
@@ -117,6 +118,11 @@ def _httpx(server, trust, scripts):
 def _requests(server, trust, scripts):
     with pytest.importorskip("requests").Session() as session:
         session.verify, session.proxies, session.trust_env = trust.file, {"all": server.proxy}, False
+        if server.proxy:
+            # For a proxy urllib3 turns Nagle's algorithm on. The body then waits 40 ms for an acknowledgement, which is
+            # the network's time, but is missing from the server's record.
+            no_delay = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+            session.get_adapter(server.url).proxy_manager_for(server.proxy, socket_options=no_delay)
         for script in scripts:
             with (
                 _calling(script) as has_enough,

@@ -84,6 +84,10 @@ def stalled_then_caught_up(random, frames):
     return [end if start < at < end else at for at, _, _ in frames]
 
 
+def test_one_early_token_in_a_short_reply_is_no_backlog():
+    assert speeds([(at, 1, 5) for at in (0, 0.03, *(index / 8 for index in range(2, 11)))])[2] is None
+
+
 def test_a_stall_just_before_the_end_is_no_backlog():
     for after in range(1, 12):
         frames = written(Random(after), [(0.01, 1)] * 300 + [(3, 1)] + [(0.005, 1)] * (after - 1))

@@ -84,8 +84,9 @@ class Stretch:
         shares = [self._share(start, point, tokens) for point in later]
         leads = [share - (point.at - start.at) / time for point, share in zip(later, shares, strict=True)]
         turn = leads.index(max(leads))
+        least_lead = max(TOLERANCE, TOLERANCE / time, 1 / tokens)  # One token that comes early is no backlog.
         # The drain may have ended before the turn, if the flight after it was only partly of the backlog.
-        ahead = [index for index in range(turn + 1) if min(leads[index], leads[index] * time) > TOLERANCE]
+        ahead = [index for index in range(turn + 1) if leads[index] > least_lead]
         draining = _DRAINING * _pace_without_stall(later[turn:], shares[turn:]) if ahead else math.inf
         return any(shares[index] > draining * (later[index].at - start.at) for index in ahead)
 

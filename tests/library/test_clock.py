@@ -13,6 +13,7 @@ import weakref
 import pytest
 
 from tokenpace._clock import kernel, now
+from tokenpace._clock.departure import Departure
 from tokenpace._clock.heartbeat import Heartbeats
 from tokenpace._clock.link import Link
 from tokenpace._clock.sweeper import Sweeper
@@ -100,6 +101,17 @@ def test_the_thread_wakes_only_when_a_task_is_due_and_ends_when_closed(monkeypat
     while task.thread in sys._current_frames():
         assert now() < deadline
         time.sleep(0.01)
+
+
+@needs_kernel
+def test_a_lookup_beside_a_starved_sweeper_is_in_doubt_though_a_reader_stands_in(monkeypatch):
+    monkeypatch.setattr(Sweeper, "_run", lambda _: None)
+    sweeper = Sweeper()
+    departure = Departure(sweeper, sweeper.heartbeats.of_caller(asynchronous=False), "host")
+    for step in range(1, 16):
+        departure.sweep(departure.began + step / 50)
+    departure.looked_up(departure.began, departure.began + 0.3, sleeps=3)
+    assert departure._lookup[2] == 0
 
 
 @needs_kernel

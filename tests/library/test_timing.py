@@ -68,7 +68,7 @@ def test_a_quick_app(provider, seen, client, either_system):
 def test_a_reader_watches_the_other_calls_while_the_sweeper_waits_for_the_gil(provider, backend, monkeypatch):
     monkeypatch.setattr(Sweeper, "_run", lambda _: None)
     backend.instrument()
-    unread, other = provider.play(chat(first=0.2, lasting=0.3)), provider.play(chat(first=0, lasting=0.7, tokens=100))
+    unread, other = provider.play(chat(first=0.6, lasting=0.3)), provider.play(chat(first=0, lasting=1, tokens=150))
     with urllib.request.urlopen(unread.url + CHAT_PATH, json.dumps(CHAT).encode()) as response:
         post("httpx", other.url + CHAT_PATH)
         response.read()

@@ -67,7 +67,7 @@ class Departure:
         A thread that waits for the GIL wakes after each switch interval, or on a loaded host as much later as the
         sweeper does. That limits how much of the time was not the lookup's.
         """
-        longest_sleep = max(sys.getswitchinterval(), self._longest_delay, ended - self.due)
+        longest_sleep = max(sys.getswitchinterval(), self._delay(ended))
         self._lookup = began, ended, max(ended - began - sleeps * longest_sleep, 0.0)
 
     def dialled(self, socket: Any, address: str) -> None:
@@ -88,7 +88,7 @@ class Departure:
         self._watch(socket)
 
     def sweep(self, at: float) -> None:
-        self.due, self._longest_delay = at + SHORTEST_PERIOD, max(self._longest_delay, at - self.due)
+        self.due, self._longest_delay = at + SHORTEST_PERIOD, self._delay(at)
         for dial in list(self._dials.values()):
             if traffic := dial.counters.traffic():
                 dial.readings.append(traffic)
@@ -125,6 +125,10 @@ class Departure:
         """Lets go of the sockets. Safe in a finalizer."""
         self.is_connecting, self._dials = False, {}
         self._sweeper.discard(self)
+
+    def _delay(self, at: float) -> float:
+        """The longest so far of the sweeper's thread, even if a reader has swept on time in its place."""
+        return max(self._longest_delay, at - min(self.due, self._sweeper.expected))
 
     def _watch(self, socket: Any) -> kernel.Counters | None:
         counters = kernel.counters(socket) if self.is_connecting else None

@@ -38,13 +38,15 @@ class Sweeper:
         self._bell.acquire()
         self._unstarted = [self._run]
         self._planned, self._closed = math.inf, False
+        self.expected = math.inf
+        """When the thread was to wake. How long it takes to do so shows how long other threads wait."""
         self.overdue = math.inf
         """From this time on, any thread that has the GIL should `stand_in`."""
 
     def add(self, task: Task) -> None:
         self._tasks.add(task)
         if task.due + SHORTEST_PERIOD / 4 < self._planned:
-            self.overdue = min(self.overdue, task.due + _PATIENCE)
+            self.expected, self.overdue = min(self.expected, task.due), min(self.overdue, task.due + _PATIENCE)
             self._ring()
             # Of threads that race here, one gets it. No thread can start while Python exits: figures are then withheld.
             with contextlib.suppress(IndexError):
@@ -72,7 +74,7 @@ class Sweeper:
         due = self._sweep(-math.inf)
         while not self._closed:
             self._planned = planned = max(due - lateness, last_round + SHORTEST_PERIOD)
-            self.overdue = planned + _PATIENCE
+            self.expected, self.overdue = planned, planned + _PATIENCE
             was_rung = self._bell.acquire(timeout=-1 if planned == math.inf else max(planned - now(), 0))
             self._planned = math.inf  # First, so that a task which is added from here on rings the bell.
             if was_rung:
@@ -84,7 +86,7 @@ class Sweeper:
 
     def _sweep(self, due_by: float) -> float:
         """Returns when a task is next due."""
-        self.overdue = due = math.inf
+        due, self.overdue = math.inf, now() + SHORTEST_PERIOD + _PATIENCE  # This thread may lose the GIL on the way.
         for task in self._tasks.copy():
             try:
                 if task.due < due_by:

@@ -154,6 +154,14 @@ def test_a_closing_tag_is_seen_though_its_bracket_is_escaped():
     assert [frame.content for frame in decoder.feed(thought + closing)] == [Content.REASONING, Content.TEXT]
 
 
+def test_no_read_that_completes_an_error_passes_for_routine():
+    decoder, thought = decoder_for(), chat(reasoning_content="word ")
+    decoder.feed(thought * 3)
+    assert decoder.news_test(has_answer=False)(b"event: error\ndata: Overloaded\n\n" + thought)
+    decoder.feed(chat(content="word ") + b'data: {"error":{"mess')
+    assert decoder.news_test(has_answer=True) is None
+
+
 def test_a_change_that_keeps_a_frames_length_is_parsed():
     decoded = decode([chat({"model": "a"}, content="word ") * 5 + chat({"model": "b"}, content="word ")])
     assert decoded.reply.model == "b"

@@ -54,7 +54,7 @@ class JsonDecoder:
 
     def news_test(self, *, has_answer: bool) -> Callable[[bytes], object] | None:
         if has_answer and self._framing:
-            return self._framing.FAILURE.search
+            return None if self._framing.may_be_failing else self._framing.FAILURE.search
         return self._routine.may_differ if self._routine else None
 
     def feed(self, data: bytes) -> list[Frame]:

@@ -30,6 +30,11 @@ class Framing:
         self._held = bytearray()
         self._offset = offset  # Of the first byte held.
 
+    @property
+    def may_be_failing(self) -> bool:
+        """The message that is still incomplete may report a failure, which it would say near its start."""
+        return self.FAILURE.search(self._held, 0, 4096) is not None
+
     def split(self, data: bytes) -> list[Message]:
         """The messages that `data` completes."""
         raise NotImplementedError

@@ -45,6 +45,7 @@ _SLOTS = {
 _ANY_SLOT = "|".join(f'(?:{keys})": ?(?P<{kind}>{value})' for kind, (keys, value) in _SLOTS.items())
 _FIND_SLOT = re.compile(f'"(?:{_ANY_SLOT})'.encode()).search  # Text cannot pass for a key: its quotes are escaped.
 _MAY_BEGIN_TAG = re.compile(rb"<|\\u003[cC]").search  # Such as `</think>`. Servers that are written in Go escape it.
+_EARLIER_MESSAGE = re.compile(rb"}|error").search  # An error need not be an object.
 _DECODE = json.JSONDecoder(strict=False).raw_decode
 _LONGEST_PATTERN = 4096
 _LONGEST_TRAILER = 4  # Bytes after a message's last brace: two line ends, or a checksum.
@@ -95,7 +96,7 @@ class Routine:
         return not (
             0 <= start < end <= _LONGEST_PATTERN
             and len(read) - end <= _LONGEST_TRAILER
-            and read.find(b"}", 0, start) < 0
+            and not _EARLIER_MESSAGE(read, 0, start)
             and (layout := self._layout or self._layout_if_like(read))
             and (found := layout.fullmatch(read, start, end))
             and found.group(*self._fixed_groups) == self._fixed

@@ -89,9 +89,14 @@ def test_one_early_token_in_a_short_reply_is_no_backlog():
 
 
 def test_a_stall_just_before_the_end_is_no_backlog():
-    for after in range(1, 12):
-        frames = written(Random(after), [(0.01, 1)] * 300 + [(3, 1)] + [(0.005, 1)] * (after - 1))
+    for after in range(1, 30):
+        frames = written(Random(after), [(0.01, 1)] * 300 + [(3, 1)] + [(0.01, 1)] * (after - 1))
         assert speeds(frames)[2] is None, after
+
+
+def test_a_flight_that_is_spread_out_is_not_the_end_of_a_stall():
+    times = [0] * 38 + [0.04] * 40 + [0.08] * 40 + [0.13] * 40 + [0.52] + [0.54] * 41
+    assert speeds([(at, 1, 5) for at in times])[2] == "buffered"
 
 
 @pytest.mark.parametrize("held", [0.6, 1.0, 1.5, 1.8, 2.0, 2.2, 2.4])

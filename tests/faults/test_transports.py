@@ -282,6 +282,15 @@ def test_nginx_does_not_make_a_model_look_faster(provider, behind_nginx, keys, s
         assert call["longest_pause"] == as_promised(play.last.longest_pause)
 
 
+@pytest.mark.parametrize("held", [1.0, 1.9])
+def test_a_backlog_that_nginx_sends_on_is_no_fast_model(provider, behind_nginx, keys, seen, held):
+    reply = chat(first=0.1, lasting=2.19, tokens=220, text="word " * 40)
+    reply.frames = [frame._replace(at=max(frame.at, held + frame.at / 10)) for frame in reply.frames]
+    APPS["httpx"]([behind_nginx(provider.play(reply), "stock")], quick, keys)
+    assert_not_withheld(seen.call())
+    assert seen.call()["withheld"] == "buffered"
+
+
 @pytest.mark.parametrize("client", ["httpx", "aiohttp", "requests"])
 def test_gzip_in_nginx_holds_the_reply_and_is_named_for_it(provider, behind_nginx, keys, seen, client):
     assert APPS[client]([behind_nginx(provider.play(REPLY), "gzip")], quick, keys) == [BODY]

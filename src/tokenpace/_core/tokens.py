@@ -6,8 +6,8 @@ A proxy that buffers changes when tokens arrive, and not when they were written.
 - A *backlog* that is drained arrives much faster than the rest of the reply, which then comes as it is written.
 """
 
+import bisect
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 from .bounds import TOLERANCE, Bounds, trusted
@@ -17,7 +17,8 @@ _TOGETHER = 0.01  # Frames that arrive within so many seconds of another are in 
 _BUFFERED = 0.2  # A first flight with more than this share of the reply leaves too little to go by.
 _DRAINING = 2.5  # A model slows down as its context grows, but not by this factor within one reply.
 _POINT_SPACING = 1.03  # A point is kept when the content or the time has grown by this factor: some hundreds in all.
-_FEW_FRAMES = 5  # A model may write so many at once, as with speculative decoding.
+_SPREAD = 0.05  # A flight may take so many seconds to get here.
+_FEW_FRAMES = 8  # A model may write so many in that time.
 _TOKENS_IN_A_FRAME = 1.25  # Up to this mean, a frame is taken to be one token.
 
 
@@ -174,10 +175,11 @@ def _pace_without_stall(points: list[_Point], shares: list[float]) -> float:
     """
     time, share = points[-1].at - points[0].at, shares[-1] - shares[0]
     paces = [share / time]
-    for (before, had), (after, has) in pairwise(zip(points, shares, strict=True)):
-        if after.frames - before.frames <= _FEW_FRAMES or has - had <= share / 2:
-            rest = time - (after.at - before.at)
-            paces.append((share - (has - had)) / rest if rest > 0 else math.inf)
+    for start, before in enumerate(points[:-1]):
+        end = bisect.bisect(points, (points[start + 1].at + _SPREAD,), start + 2) - 1
+        brought, rest = shares[end] - shares[start], time - (points[end].at - before.at)
+        if points[end].frames - before.frames <= _FEW_FRAMES or brought <= share / 2:
+            paces.append((share - brought) / rest if rest > 0 else math.inf)
     return max(paces)
 
 

@@ -23,7 +23,9 @@ BUSY = {"callers": 64, "strain": "busy", "first": (0.2, 0.8), "lasting": (0.8, 1
 ROWS = {
     "500 streams, calm": MANY,
     "500 streams, loop blocked": MANY | {"strain": "loop blocked"},
+    "500 streams, loop blocked, no collections": MANY | {"strain": "loop blocked", "collects_garbage": False},
     "500 streams, loop saturated": MANY | {"strain": "loop saturated"},
+    "500 streams, loop saturated, no collections": MANY | {"strain": "loop saturated", "collects_garbage": False},
     "500 streams, uvloop saturated": MANY | {"strain": "loop saturated", "loop": "uvloop"},
     "500 streams, trio saturated": MANY | {"strain": "loop saturated", "loop": "trio"},
     "500 streams, thread spinning": MANY | {"strain": "thread spinning"},

@@ -47,6 +47,8 @@ class Load:
     ramp: float = 1
     """The callers start within this time."""
     loop: str = "asyncio"
+    collects_garbage: bool = True
+    """What collections cost varies with the machine, so only a load without them can be held to a tight share."""
     security: str = "TLS 1.3"
     front: str = "direct"
     writes: str = "one frame"
@@ -162,12 +164,15 @@ def _in_threads(app, server, trust, load):
 
 
 @contextlib.contextmanager
-def _as_in_a_small_process():
+def _as_in_a_small_process(collects_garbage):
     """A collection of all that the test runner holds would be a strain of its own, and vary with what ran before."""
     gc.freeze()
+    if not collects_garbage:
+        gc.disable()
     try:
         yield
     finally:
+        gc.enable()
         gc.unfreeze()
 
 
@@ -214,7 +219,7 @@ def audit(seen, client, load):
         trust = ssl.create_default_context(cafile=authority)
         trust.file = str(authority)  # requests takes no context.
         with crowd(certificate, load.security, load.front) as server:
-            with _as_in_a_small_process(), strains.beside(load.strain):
+            with _as_in_a_small_process(load.collects_garbage), strains.beside(load.strain):
                 (_in_tasks if client in ASYNC else _in_threads)((ASYNC | SYNC)[client], server, trust, load)
             record = server.record()
 

@@ -54,7 +54,7 @@ class Runtime:
         self.open_calls: dict[int, OpenCall] = {}
         self.recent = RecentCalls()
         self._worker = Worker("tokenpace")
-        self.exporter = Exporter(options, pipeline, self._worker, on_first_use=self._start, collecting=self.collecting)
+        self.exporter = Exporter(options, pipeline, self._worker, self._start, self.collecting, self._awaits_token)
         self._collection = _Collection()
         self._note_gc_phase = functools.partial(getattr, self._collection)
 
@@ -100,6 +100,9 @@ class Runtime:
             self.defer(self._end_open_calls)  # The caller may be a signal handler, whose thread can hold any lock.
             self.exporter.unsent = True
         self.exporter.flush_before_exit()
+
+    def _awaits_token(self) -> bool:
+        return any(each.call.awaits_token for each in list(self.open_calls.values()))
 
     def _end_open_calls(self) -> None:
         for call in list(self.open_calls.values()):

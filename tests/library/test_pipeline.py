@@ -232,6 +232,30 @@ ours = lambda: False
     assert (run(code, collector.url).stdout, counts(collector)) == ("", [1])
 
 
+SET_UP = """
+def is_set_up(within):
+    deadline = time.monotonic() + within
+    while "opentelemetry.exporter" not in sys.modules and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return "opentelemetry.exporter" in sys.modules
+"""
+
+
+@pytest.mark.parametrize(
+    "then",
+    ["measured.token(); print(is_set_up(1.5))", "print(tokenpace.flush(2))", "print(is_set_up(10))"],
+    ids=["the token", "a flush", "a hang"],
+)
+def test_the_exporters_are_not_imported_until_the_first_token_or_the_need(collector, then):
+    code = f"""
+with tokenpace.measure("tiny", provider="local") as measured:
+    print(is_set_up(0.5))
+    {then}
+    measured.token()
+"""
+    assert (run(SET_UP + LINE + code, collector.url).stdout.split(), counts(collector)[-1]) == (["False", "True"], 1)
+
+
 @pytest.mark.parametrize("name", ["httpx", "httpx2", "requests"])
 def test_a_client_imported_after_the_line_is_tapped(provider, collector, name):
     pytest.importorskip(name)

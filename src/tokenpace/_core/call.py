@@ -56,6 +56,11 @@ class Call:
         self.state = State.WAITING
         self.attempts: list[CallAttempt] = []
 
+    @property
+    def awaits_token(self) -> bool:
+        """It is a stream, and the app has had no token of it."""
+        return self.request.stream and all(attempt.first_token_read is None for attempt in self.attempts)
+
     def dispatched(self, at: float, *, start_known: bool = True) -> None:
         if self.state is State.WAITING:
             self.state = State.IN_FLIGHT

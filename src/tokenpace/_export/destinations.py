@@ -6,16 +6,20 @@ so it is known by its identity alone: Logfire's, for one, cannot be hashed.
 The private pipeline is set up at the first call that needs it, on the worker thread, as importing an exporter takes
 a tenth of a second. `instrument` must not do that either: an exporter imports urllib3, whose TLS then breaks for the
 whole app if gevent patches later. What ends meanwhile waits its turn on the worker thread.
+
+The imports can set off a full garbage collection, during which nothing can be dated. So they let the first token come.
 """
 
 import contextlib
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import metrics as otel_metrics
 from opentelemetry import trace
 
+from .._clock import now
 from .._core import names
 from .._guard import guarded
 from .._options import Options
@@ -26,11 +30,13 @@ from .standard import LANGFUSE, LOGFIRE
 from .worker import Job, Worker
 
 _SET_UP_TIMEOUT = 5.0
+_LONGEST_DELAY, _POLL = 3.0, 0.02  # A first call that hangs must still show as in flight.
 
 
 class Destinations:
-    def __init__(self, pipeline: Pipeline, worker: Worker) -> None:
-        self._pipeline, self._worker = pipeline, worker
+    def __init__(self, pipeline: Pipeline, worker: Worker, awaits_token: Callable[[], bool]) -> None:
+        self._pipeline, self._worker, self._awaits_token = pipeline, worker, awaits_token
+        self._is_due = False
         self._tracers: dict[int, tuple[Any, trace.Tracer]] = {}
         self._recorders: dict[int, metrics.Recorder] = {}
         self._private_tracer: trace.Tracer | None = None
@@ -66,9 +72,14 @@ class Destinations:
     def when_ready(self, destination: object, job: Job) -> None:
         """Does `job` now, unless the tracer or recorder that it is for is still being set up."""
         if id(destination) in self._setting_up:
+            self.hurry()
             self._worker.put(job)
         else:
             job()
+
+    def hurry(self) -> None:
+        """The set-up is to wait no longer for a first token."""
+        self._is_due = True
 
     def after_fork(self) -> None:
         """In the child, where a set-up that was under way will never end."""
@@ -133,8 +144,13 @@ class Destinations:
 
     def _set_up(self, destination: object, job: Job) -> None:
         def run() -> None:
-            self._importer = threading.get_ident()
             try:
+                deadline = now() + _LONGEST_DELAY
+                while not self._is_due:
+                    done.wait(_POLL)  # To sleep, as an app's tests may have replaced `time.sleep`.
+                    if now() > deadline or not self._awaits_token():
+                        self.hurry()
+                self._importer = threading.get_ident()
                 job()
             finally:
                 self._importer = None
@@ -148,6 +164,7 @@ class Destinations:
             threading._register_atexit(self._wait_for_set_up)  # type: ignore[attr-defined]
 
     def _wait_for_set_up(self) -> None:
+        self.hurry()
         for done in list(self._setting_up.values()):
             done.wait(_SET_UP_TIMEOUT)
 

@@ -33,10 +33,11 @@ class Exporter:
         deferred: Worker,
         on_first_use: Callable[[], None],
         collecting: Callable[[], bool],
+        awaits_token: Callable[[], bool],
     ):
         """`deferred` may hold calls that have ended and are not yet published."""
         self.options, self.pipeline = options, pipeline
-        self.destinations = Destinations(pipeline, deferred)
+        self.destinations = Destinations(pipeline, deferred, awaits_token)
         self._deferred, self._on_first_use, self._collecting = deferred, on_first_use, collecting
         self._callbacks = Worker("tokenpace-on-call")
         self._console, self._log = outlets.ConsoleOutlet(), outlets.LogOutlet()
@@ -95,6 +96,7 @@ class Exporter:
         if not (flusher := self._flusher):
             return True
         deadline, failures = now() + timeout, self.pipeline.failures
+        self.destinations.hurry()
         if not flusher.run([self._deferred.drain], timeout):
             return False
         self.unsent = False
@@ -112,6 +114,7 @@ class Exporter:
 
     def close(self) -> None:
         """Sends what the private pipeline still holds. The app's own providers are the app's to shut down."""
+        self.destinations.hurry()
         self._deferred.drain()
         flusher = self._flusher or Flusher()
         timeout = EXIT_TIMEOUT / 10 if now() - self._waited_in_vain < EXIT_TIMEOUT else EXIT_TIMEOUT

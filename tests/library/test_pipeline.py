@@ -256,6 +256,19 @@ with tokenpace.measure("tiny", provider="local") as measured:
     assert (run(SET_UP + LINE + code, collector.url).stdout.split(), counts(collector)[-1]) == (["False", "True"], 1)
 
 
+def test_an_import_that_never_ends_holds_neither_the_exit_nor_the_log(collector, tmp_path):
+    code = f"""
+import _imp
+from tokenpace._export import destinations, exporter
+destinations.SET_UP_TIMEOUT = exporter.SET_UP_TIMEOUT = 0.2
+tokenpace.instrument(log_file={str(log := tmp_path / "calls.jsonl")!r})
+_imp.acquire_lock()
+call()
+"""
+    run(code, collector.url)
+    assert (len(log.read_text().splitlines()), counts(collector)) == (1, [])
+
+
 @pytest.mark.parametrize("name", ["httpx", "httpx2", "requests"])
 def test_a_client_imported_after_the_line_is_tapped(provider, collector, name):
     pytest.importorskip(name)

@@ -11,6 +11,7 @@ The imports can set off a full garbage collection, during which nothing can be d
 """
 
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -29,14 +30,15 @@ from .pipeline import Pipeline, exporter_names, otlp_setting
 from .standard import LANGFUSE, LOGFIRE
 from .worker import Job, Worker
 
-_SET_UP_TIMEOUT = 5.0
+SET_UP_TIMEOUT = 5.0
+"""An import can hang for good, as when an exception from a signal handler has left Python's import lock held."""
 _LONGEST_DELAY, _POLL = 3.0, 0.02  # A first call that hangs must still show as in flight.
 
 
 class Destinations:
     def __init__(self, pipeline: Pipeline, worker: Worker, awaits_token: Callable[[], bool]) -> None:
         self._pipeline, self._worker, self._awaits_token = pipeline, worker, awaits_token
-        self._is_due = False
+        self._is_due, self._waits_until = False, math.inf
         self._tracers: dict[int, tuple[Any, trace.Tracer]] = {}
         self._recorders: dict[int, metrics.Recorder] = {}
         self._private_tracer: trace.Tracer | None = None
@@ -165,8 +167,9 @@ class Destinations:
 
     def _wait_for_set_up(self) -> None:
         self.hurry()
+        self._waits_until = min(self._waits_until, now() + SET_UP_TIMEOUT)
         for done in list(self._setting_up.values()):
-            done.wait(_SET_UP_TIMEOUT)
+            done.wait(self._waits_until - now())
 
 
 def _own_tracer_provider(options: Options) -> Any:

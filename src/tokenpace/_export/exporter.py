@@ -17,7 +17,7 @@ from .._core.figures import Attributes, SpanEvent
 from .._guard import guarded, warn_once
 from .._options import Options
 from . import calllog, others, outlets, rows, standard
-from .destinations import Destinations
+from .destinations import SET_UP_TIMEOUT, Destinations
 from .flusher import Flusher
 from .pipeline import Pipeline
 from .worker import Job, Worker
@@ -115,7 +115,7 @@ class Exporter:
     def close(self) -> None:
         """Sends what the private pipeline still holds. The app's own providers are the app's to shut down."""
         self.destinations.hurry()
-        self._deferred.drain()
+        self._deferred.drain(SET_UP_TIMEOUT)
         flusher = self._flusher or Flusher()
         timeout = EXIT_TIMEOUT / 10 if now() - self._waited_in_vain < EXIT_TIMEOUT else EXIT_TIMEOUT
         deadline = now() + timeout

@@ -39,12 +39,16 @@ class Worker:
         if self._wake:
             self._wake.put(True)
 
-    def drain(self) -> None:
-        """Returns once all that was put so far is done."""
-        with self._draining:
+    def drain(self, patience: float = -1) -> None:
+        """Returns once all that was put so far is done, or another thread has been at it for `patience` seconds."""
+        if not (draining := self._draining).acquire(timeout=patience):
+            return
+        try:
             for _ in range(len(self._jobs)):
                 if self._jobs:  # A job may itself drain.
                     guarded(self._jobs.popleft())()
+        finally:
+            draining.release()
 
     def _run(self, wake: "queue.SimpleQueue[bool]") -> None:
         self.drain()

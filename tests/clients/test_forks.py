@@ -24,7 +24,8 @@ BODY = b"".join(frame.data for frame in REPLY.frames if frame.kind != "usage")
 def assert_measured(call, served):
     assert_right_or_withheld(call, served, "busy_process", "slow_consumer")
     assert_has_speed(call)
-    assert call["usage.output_tokens"] == 30 and call["duration"] > served.end
+    assert call["usage.output_tokens"] == 30
+    assert call["duration"] > served.end - 0.01  # The server's clock starts at a kernel stamp, up to a tick early.
 
 
 @pytest.fixture(params=["requests", "niquests"])

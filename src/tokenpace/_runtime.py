@@ -54,7 +54,14 @@ class Runtime:
         self.open_calls: dict[int, OpenCall] = {}
         self.recent = RecentCalls()
         self._worker = Worker("tokenpace")
-        self.exporter = Exporter(options, pipeline, self._worker, self._start, self.collecting, self._awaits_token)
+        self.exporter = Exporter(
+            options,
+            pipeline,
+            self._worker,
+            on_first_use=self._start,
+            collecting=self.collecting,
+            awaits_token=self._awaits_token,
+        )
         self._collection = _Collection()
         self._note_gc_phase = functools.partial(getattr, self._collection)
 

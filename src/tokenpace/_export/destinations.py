@@ -147,11 +147,7 @@ class Destinations:
     def _set_up(self, destination: object, job: Job) -> None:
         def run() -> None:
             try:
-                deadline = now() + _LONGEST_DELAY
-                while not self._is_due:
-                    done.wait(_POLL)  # To sleep, as an app's tests may have replaced `time.sleep`.
-                    if now() > deadline or not self._awaits_token():
-                        self.hurry()
+                self._wait_for_first_token()
                 self._importer = threading.get_ident()
                 job()
             finally:
@@ -164,6 +160,14 @@ class Destinations:
         # Some exporters cannot be imported once thread pools have shut down, which they do before `atexit` runs.
         with contextlib.suppress(AttributeError, RuntimeError):
             threading._register_atexit(self._wait_for_set_up)  # type: ignore[attr-defined]
+
+    def _wait_for_first_token(self) -> None:
+        """It sleeps before it looks, as the call that started the set-up may not be listed as open yet."""
+        deadline, timer = now() + _LONGEST_DELAY, threading.Event()
+        while not self._is_due:
+            timer.wait(_POLL)  # Never set. An app's tests may have replaced `time.sleep`.
+            if now() > deadline or not self._awaits_token():
+                self.hurry()
 
     def _wait_for_set_up(self) -> None:
         self.hurry()

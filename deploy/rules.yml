@@ -223,7 +223,7 @@ groups:
         {{- end }}
         {{- range $cause }}{{ $phase := label "tokenpace_phase" . }}
         {{- if eq $phase "overhead" }} the app's overhead. Look for a full connection pool or a busy process.{{ end }}
-        {{- if eq $phase "retry" }} retries. Raise the quota, or fail over sooner.{{ end }}
+        {{- if eq $phase "retry" }} retries. Split tokenpace_retries_total by error_type. For 429, raise the quota. For timeouts, look for a blocked event loop too. Otherwise fail over sooner.{{ end }}
         {{- if eq $phase "connect" }} connecting. Share one client between calls, and check the network.{{ end }}
         {{- if eq $phase "first_token" }} the provider's first token. Move traffic, or undo a change that made prompts longer.{{ end }}
         {{- end }}
@@ -251,7 +251,7 @@ groups:
         {{- end }}
         {{- range $cause }}{{ $phase := label "tokenpace_phase" . }}
         {{- if eq $phase "overhead" }} the app's overhead. Look for a full connection pool or a busy process.{{ end }}
-        {{- if eq $phase "retry" }} retries. Raise the quota, or fail over sooner.{{ end }}
+        {{- if eq $phase "retry" }} retries. Split tokenpace_retries_total by error_type. For 429, raise the quota. For timeouts, look for a blocked event loop too. Otherwise fail over sooner.{{ end }}
         {{- if eq $phase "connect" }} connecting. Share one client between calls, and check the network.{{ end }}
         {{- if eq $phase "first_token" }} the provider's first token. Move traffic, or undo a change that made prompts longer.{{ end }}
         {{- end }}
@@ -281,7 +281,7 @@ groups:
         {{- end }}
         {{- range $cause }}{{ $phase := label "tokenpace_phase" . }}
         {{- if eq $phase "overhead" }} the app's overhead. Look for a full connection pool or a busy process.{{ end }}
-        {{- if eq $phase "retry" }} retries. Raise the quota, or fail over sooner.{{ end }}
+        {{- if eq $phase "retry" }} retries. Split tokenpace_retries_total by error_type. For 429, raise the quota. For timeouts, look for a blocked event loop too. Otherwise fail over sooner.{{ end }}
         {{- if eq $phase "connect" }} connecting. Share one client between calls, and check the network.{{ end }}
         {{- if eq $phase "first_token" }} the provider's first token. Move traffic, or undo a change that made prompts longer.{{ end }}
         {{- end }}
@@ -309,7 +309,7 @@ groups:
         {{- end }}
         {{- range $cause }}{{ $phase := label "tokenpace_phase" . }}
         {{- if eq $phase "overhead" }} the app's overhead. Look for a full connection pool or a busy process.{{ end }}
-        {{- if eq $phase "retry" }} retries. Raise the quota, or fail over sooner.{{ end }}
+        {{- if eq $phase "retry" }} retries. Split tokenpace_retries_total by error_type. For 429, raise the quota. For timeouts, look for a blocked event loop too. Otherwise fail over sooner.{{ end }}
         {{- if eq $phase "connect" }} connecting. Share one client between calls, and check the network.{{ end }}
         {{- if eq $phase "first_token" }} the provider's first token. Move traffic, or undo a change that made prompts longer.{{ end }}
         {{- end }}

@@ -96,6 +96,54 @@ def test_each_session_is_named_with_its_own_cause():
     }
 
 
+TIMED_OUT = "a blocked loop (calls timed out), +3.00s."
+
+
+@pytest.mark.parametrize("on", ["call", "session"])
+@pytest.mark.parametrize(
+    ("call", "blocked", "cause"),
+    [
+        (answered(retry=3.0, retry_causes=["ConnectTimeout"]), 3.0, TIMED_OUT),
+        (cases.call(3.25, "cancelled"), 3.0, TIMED_OUT),
+        (answered(retry=3.0, retry_causes=["ConnectTimeout"]), 2.0, "retries (ConnectTimeout), +3.00s."),
+        (cases.call(3.25, "cancelled"), 2.0, "the provider's first token (small), +3.00s."),
+        (answered(retry=3.0, retry_causes=["429", "ReadTimeout"]), 3.0, "retries (429, ReadTimeout), +3.00s."),
+        (answered(first=3.25), 3.0, "the provider's first token (small), +3.00s."),
+    ],
+)
+def test_a_blocked_loop_explains_timeouts_but_not_refusals_or_a_slow_token(on, call, blocked, cause):
+    records = [*request("healthy", 0.25, [(0, answered())]), *request("slow", 3.25, [(0, call)], blocked=blocked)]
+    assert set(causes(records, on).values()) == {cause}
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [("APITimeoutError", TIMED_OUT), ("503", "retries (failover after 503 from small), +3.00s.")]
+)
+def test_a_blocked_loop_explains_a_failover_only_after_a_timeout(error, cause):
+    calls = [(0, cases.call(3.0, "error") | {names.ERROR_TYPE: error}), (3, answered())]
+    records = [*request("healthy", 0.25, [(0, answered())]), *request("slow", 3.25, calls, blocked=3.0)]
+    assert causes(records, "session") == {"slow": cause}
+
+
+def test_a_stall_that_the_apps_own_work_accounts_for_does_not_explain_a_timeout_too():
+    slow = request("slow", 5.75, [(2.5, answered(retry=3.0, retry_causes=["ReadTimeout"]))], blocked=2.5)
+    found = causes([*request("healthy", 0.25, [(0, answered())]), *slow], "session")
+    assert found == {"slow": "retries (ReadTimeout), +3.00s; a blocked loop, +2.50s."}
+
+
+def test_a_quick_call_after_a_stall_does_not_make_stalls_the_usual_thing():
+    records = [record for name in "ab" for record in request(name, 0.25, [(0, answered())])]
+    records += request("c", 3.25, [(3, answered())], blocked=3.0)
+    records += request("d", 3.25, [(0, answered(retry=3.0, retry_causes=["ConnectTimeout"]))], blocked=3.5)
+    assert set(causes(records).values()) == {TIMED_OUT}
+
+
+def test_a_sync_client_that_always_holds_the_loop_does_not_hide_a_provider_that_hangs():
+    healthy = request("healthy", 0.25, [(0, answered())], blocked=0.5)
+    slow = request("slow", 3.25, [(0, answered(retry=3.0, retry_causes=["ReadTimeout"]))], blocked=3.5)
+    assert causes([*healthy, *slow], "session") == {"slow": "retries (ReadTimeout), +3.00s."}
+
+
 def test_a_session_whose_calls_are_not_in_the_log_is_explained_by_its_own_figures():
     def alone(wait, other):
         return cases.session(wait, "token") | {

@@ -1,11 +1,17 @@
 """The incident drill: tokenpace's account of each route, against its visitors' clocks and the planted cause."""
 
+import asyncio
 import json
+import time
 
 import pytest
 from support import drill
+from support.apps import CHAT, ask_openai_async, openai_client
 from support.call_logs import report
 from support.commands import saved
+from support.provider import chat
+
+import tokenpace
 
 pytest.importorskip("openai")
 pytest.importorskip("fastapi")
@@ -52,3 +58,31 @@ def test_the_report_fails_and_names_the_planted_cause_but_passes_a_healthy_route
         assert found.status == 1 and len(blamed) == 1 and route in blamed[0] and cause in blamed[0], found.out
     else:
         assert found.status == 0 and not blamed, found.out
+
+
+@pytest.mark.parametrize("on", ["call", "session"])
+def test_a_deadline_that_passes_while_the_loop_is_blocked_is_not_blamed_on_the_provider(
+    provider, backend, tmp_path, on
+):
+    async def ask(api):
+        with tokenpace.session("chat"):
+            async with await api.chat.completions.create(**CHAT) as stream:
+                return [piece async for piece in stream]
+
+    async def app():
+        async with openai_client(play, "AsyncOpenAI") as api:
+            await ask(api)
+            late = asyncio.create_task(ask(api))
+            while len(play.requests()) < 2:
+                await asyncio.sleep(0.005)
+            time.sleep(3)
+            late.cancel()
+            await asyncio.wait([late])
+
+    play, log = provider.play(chat(1)), tmp_path / "log"
+    ask_openai_async(provider.play(chat(0, 0)))  # Loading the SDK would block the healthy call's loop too.
+    backend.instrument(log_file=log)
+    asyncio.run(app())
+    tokenpace.flush()
+    found = report(log, "--on", on, "--ttft", "2.5s")
+    assert found.status == 1 and "Cause: a blocked loop (calls timed out)" in found.out, found.out

@@ -147,7 +147,12 @@ def of_calls(minute, description, model="gpt"):
 
 
 USUAL = {"first_token": 1.5, "connect": 0.1, "generation": 20}
-RETRIES = "retries. Raise the quota, or fail over sooner."
+RETRIES = (
+    "retries. Split tokenpace_retries_total by error_type. For 429, raise the quota. For timeouts, look for a blocked "
+    "event loop too. Otherwise fail over sooner."
+)
+BLOCKED = "a blocked event loop. Move blocking work to a thread, and then look at any timeouts or retries that remain."
+SESSION_RETRIES = "retries. Calls fail or are given up before a token: raise the quota, or fail over sooner."
 PROVIDER = "the provider's first token. Move traffic, or undo a change that made prompts longer."
 
 
@@ -187,12 +192,17 @@ def test_an_alert_on_calls_that_fail_at_once_says_so(promtool):
             0.2,
             "tools and the app's own work. Open a slow trace, and shorten its longest step between calls.",
         ),
-        ({"other": 2.1}, 1.9, "a blocked event loop. Move blocking work to a thread."),
-        ({}, 1.9, "a blocked event loop. Move blocking work to a thread."),
+        ({"other": 2.1}, 1.9, BLOCKED),
+        ({}, 1.9, BLOCKED),
+        ({"retry": 6, "other": 5.6}, 11.5, BLOCKED),
+        ({"retry": 2.5}, 2.5, BLOCKED),
+        ({"retry": 2.5, "other": 3.1}, 3, BLOCKED),
+        ({"retry": 3, "other": 2.6}, 2.5, SESSION_RETRIES),
+        ({"retry": 2.5}, 0.5, SESSION_RETRIES),
         ({"model": 10, "other": 0.6}, 3, "model time. Move traffic, or make fewer or shorter calls before the answer."),
     ],
 )
-def test_a_blocked_loop_is_told_from_a_slow_tool_and_from_a_slow_model(promtool, grown, blocked, cause):
+def test_a_blocked_loop_is_told_from_a_slow_tool_a_slow_model_and_a_rate_limit(promtool, grown, blocked, cause):
     traffic = Traffic().sessions(range(20), text_wait=1, phases={"model": 8, "other": 0.1})
     traffic.sessions(range(20, 25), text_wait=3, phases={"model": 8} | grown, blocked=blocked)
     labels = {"job": "shop", "tokenpace_session_name": "checkout", "objective": "99% of sessions, 2s, 80ms"}

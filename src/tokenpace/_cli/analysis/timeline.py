@@ -31,6 +31,8 @@ class Phase(NamedTuple):
     kind: str
     detail: str = ""
     """Such as the tools, the model, or what was retried."""
+    timed_out: bool = False
+    """A timeout or the app's deadline ended it, and no reply did. A blocked loop can bring that about."""
 
 
 Parts = Iterable[tuple[Phase, float]]
@@ -69,17 +71,20 @@ _CALL = """
 def call_parts(call: LoggedCall, *, replaced: bool = False) -> Parts:
     """`replaced` says that the call had no answer and that another followed it, as in a failover."""
     yield Phase(APP), call.overhead
-    yield Phase(RETRIES, ", ".join(_names(call.retry_causes))), call.retry_time or 0
+    retried = _names(call.retry_causes)
+    yield Phase(RETRIES, ", ".join(retried), bool(retried) and all(map(_is_timeout, retried))), call.retry_time or 0
+    timed_out = call.unanswered and (call.error is None or _is_timeout(call.error))
     before = call.overhead + (call.retry_time or 0)
     if replaced:
-        yield Phase(RETRIES, f"failover after {call.error or 'giving up'} from {call.model}"), call.duration - before
+        failover = f"failover after {call.error or 'giving up'} from {call.model}"
+        yield Phase(RETRIES, failover, timed_out), call.duration - before
         return
     yield Phase(CONNECTING, call.model), call.connect_time
     before += call.connect_time
     if call.operation:
         yield Phase(OPERATION, f"{call.operation} by {call.model}"), call.duration - before
     elif call.unanswered or call.wait is None:
-        yield Phase(FIRST_TOKEN if call.unanswered else GENERATION, call.model), call.duration - before
+        yield Phase(FIRST_TOKEN if call.unanswered else GENERATION, call.model, timed_out), call.duration - before
     else:
         provider = 0.0 if call.first is None else min(call.first - call.connect_time, call.wait - before)
         yield Phase(FIRST_TOKEN, call.model), provider
@@ -152,6 +157,11 @@ def of_sessions(log: Log, sessions: Rows) -> Iterator[tuple[int, Parts, float]]:
             yield line, session_parts(start, duration, calls[line]), blocked
         else:
             yield line, [(Phase(RETRIES), retry), (Phase(OTHER), other - retry), (Phase(MODEL), model)], blocked
+
+
+def _is_timeout(error: str) -> bool:
+    """Each client has classes of its own, such as `ConnectTimeout` and `ServerTimeoutError`."""
+    return "timeout" in error.lower()
 
 
 def _names(listed: str | None) -> list[str]:

@@ -111,7 +111,7 @@ def _cause(cause: Cause, unserved: int) -> str:
     """Errors lead if they account for most of the calls that were not served."""
     found = [
         kind + (f" ({detail})" if detail else "") + (f", +{amount(seconds, catalog.SECONDS)}" if seconds else "")
-        for (kind, detail), seconds in cause.phases
+        for (kind, detail, _), seconds in cause.phases
     ]
     if failed := cause.errors.total():
         errors = ", ".join(error for error, _ in cause.errors.most_common(3))

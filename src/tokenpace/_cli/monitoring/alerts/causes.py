@@ -14,12 +14,16 @@ WINDOW = "5m"
 _LEAST_GROWTH = 0.1
 """Seconds for each call. A smaller rise is noise."""
 _BLOCKING = 0.75
-"""As in `report`, time in the app is put down to a blocked loop if the loop was blocked for this share of it."""
+"""As in `report`, time in the app or in retries is put down to a blocked loop if that covers this share of it."""
 
 # For each value of the phase label: its name in a sentence, and what to do when it is the cause.
 _BEFORE_A_TOKEN = {
     "overhead": ("the app's overhead", "Look for a full connection pool or a busy process."),
-    "retry": ("retries", "Raise the quota, or fail over sooner."),
+    "retry": (
+        "retries",
+        f"Split {promql.RETRIES} by error_type. For 429, raise the quota. For timeouts, look for a blocked event loop "
+        "too. Otherwise fail over sooner.",
+    ),
     "connect": ("connecting", "Share one client between calls, and check the network."),
     "first_token": ("the provider's first token", "Move traffic, or undo a change that made prompts longer."),
 }
@@ -32,7 +36,10 @@ _OF_SESSIONS = {
     "model": ("model time", "Move traffic, or make fewer or shorter calls before the answer."),
     "retry": ("retries", "Calls fail or are given up before a token: raise the quota, or fail over sooner."),
     "other": ("tools and the app's own work", "Open a slow trace, and shorten its longest step between calls."),
-    "blocked": ("a blocked event loop", "Move blocking work to a thread."),
+    "blocked": (
+        "a blocked event loop",
+        "Move blocking work to a thread, and then look at any timeouts or retries that remain.",
+    ),
 }
 _FAILURES = f"Most of the misses are failures: split {promql.CALLS} by error_type."
 
@@ -113,12 +120,17 @@ class Causes(NamedTuple):
         name = self._name("phase_seconds", operation)
         if not self.threshold.on_sessions:
             return f"topk without ({PHASE}) (1, {self._recorded(name)})"
-        # Blocked time overlaps the other phases, so it does not compete with them. It can only explain the app's own.
-        blocked, other, rest = (
-            self._recorded(name, PHASE + matcher) for matcher in ('="blocked"', '="other"', '!="blocked"')
+        # Blocked time overlaps the other phases, so it does not compete with them. It can explain the app's own work,
+        # and beyond that retries, since a stall sets off timeouts. Model time is dated by arrival, and never holds it.
+        blocked, other, retry, both, rest = (
+            self._recorded(name, PHASE + matcher)
+            for matcher in ('="blocked"', '="other"', '="retry"', '=~"other|retry"', '!="blocked"')
         )
         top = f"topk without ({PHASE}) (1, {rest})"
-        in_the_app = promql.call("", f"{other}\nand {top}")
-        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {in_the_app}"
+        retry_leads = promql.call("", f"{retry}\nand {top}")
+        to_cover = promql.call(
+            "", f"{other}\nand {top}\nor sum without ({PHASE}) ({both})\nand ignoring ({PHASE}) {retry_leads}"
+        )
+        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {to_cover}"
         # It stands alone where the stalls were so long that the other phases were withheld.
         return f"\nor ignoring ({PHASE}) ".join((explains, top, blocked))

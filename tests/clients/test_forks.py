@@ -7,6 +7,7 @@ import json
 import pytest
 from support.apps import CHAT, CHAT_PATH, assert_has_speed, assert_right_or_withheld
 from support.formats import BLOCK_MESSAGES, EVENT_STREAM, FORMATS
+from support.load import TICK
 from support.provider import Frame, Reply, chat, completion, refusal
 
 pytestmark = pytest.mark.clocked
@@ -25,7 +26,7 @@ def assert_measured(call, served):
     assert_right_or_withheld(call, served, "busy_process", "slow_consumer")
     assert_has_speed(call)
     assert call["usage.output_tokens"] == 30
-    assert call["duration"] > served.end - 0.01  # The server's clock starts at a kernel stamp, up to a tick early.
+    assert call["duration"] > served.end - TICK
 
 
 @pytest.fixture(params=["requests", "niquests"])

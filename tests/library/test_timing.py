@@ -29,6 +29,7 @@ from support.apps import (
     sync_and_async,
     three_stacks,
 )
+from support.load import TICK
 from support.provider import Frame, Reply, chat, chunk, completion, refusal
 
 from tokenpace._clock import kernel
@@ -213,7 +214,7 @@ def test_a_token_is_perceived_only_when_a_read_of_many_bytes_returns(provider, s
     with requests.post(play.url + CHAT_PATH, json=CHAT, stream=True) as response:
         response.raw.read(100_000)
     assert_exact(seen.call(), play.last, 20)
-    assert seen.call()["perceived_time_to_first_token"] >= play.last.end - 0.01
+    assert seen.call()["perceived_time_to_first_token"] >= play.last.end - TICK
 
 
 def test_a_late_usage_frame_is_not_generation(provider, seen):

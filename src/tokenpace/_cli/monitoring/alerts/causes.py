@@ -72,8 +72,8 @@ class Causes(NamedTuple):
         # of the day too, which shrinks every phase's growth in the same proportion and so keeps their order.
         usual = f"sum_over_time({spent}[1d])\n{per} sum_over_time({ended}[1d])"
         yield self._name("phase_seconds", "growth"), f"{now}\n- {usual} > {_LEAST_GROWTH}"
-        yield self._name("cause", "growth"), self._top("growth")
-        yield self._name("cause", "mean"), self._top("mean")
+        yield from self._cause("growth")
+        yield from self._cause("mean")
         if self.threshold.outcome:
             missed = self._recorded(f"tokenpace:{key}_missed:increase{WINDOW}")
             yield self._name("failed", "share"), f"{self.threshold.failed(window)}\n/ ignoring (objective) {missed}"
@@ -116,21 +116,25 @@ class Causes(NamedTuple):
     def _recorded(self, name: str, *matchers: str) -> str:
         return promql.recorded(name, self.objective, *self.window.scope, *matchers)
 
-    def _top(self, operation: str) -> str:
-        name = self._name("phase_seconds", operation)
+    def _cause(self, operation: str) -> Iterator[tuple[str, str]]:
+        phases, lead, blockable, cause = (
+            self._name(what, operation) for what in ("phase_seconds", "leading_phase", "blockable_seconds", "cause")
+        )
         if not self.threshold.on_sessions:
-            return f"topk without ({PHASE}) (1, {self._recorded(name)})"
+            yield cause, f"topk without ({PHASE}) (1, {self._recorded(phases)})"
+            return
+
+        def of(name: str, matcher: str) -> str:
+            return self._recorded(name, PHASE + matcher)
+
         # Blocked time overlaps the other phases, so it does not compete with them. It can explain the app's own work,
         # and beyond that retries, since a stall sets off timeouts. Model time is dated by arrival, and never holds it.
-        blocked, other, retry, both, rest = (
-            self._recorded(name, PHASE + matcher)
-            for matcher in ('="blocked"', '="other"', '="retry"', '=~"other|retry"', '!="blocked"')
-        )
-        top = f"topk without ({PHASE}) (1, {rest})"
-        retry_leads = promql.call("", f"{retry}\nand {top}")
-        to_cover = promql.call(
-            "", f"{other}\nand {top}\nor sum without ({PHASE}) ({both})\nand ignoring ({PHASE}) {retry_leads}"
-        )
-        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {to_cover}"
+        blocked, rest, both = (of(phases, each) for each in ('="blocked"', '!="blocked"', '=~"other|retry"'))
+        other_leads, retry_leads = of(lead, '="other"'), of(lead, '="retry"')
+        yield lead, f"topk without ({PHASE}) (1, {rest})"
+        # With no phase label, a group has one such series even while its lead from before a restart is still in sight.
+        summed = f"sum without ({PHASE})"
+        yield blockable, f"{summed} ({other_leads})\nor {summed} ({both})\nand ignoring ({PHASE}) {retry_leads}"
+        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {self._recorded(blockable)}"
         # It stands alone where the stalls were so long that the other phases were withheld.
-        return f"\nor ignoring ({PHASE}) ".join((explains, top, blocked))
+        yield cause, f"\nor ignoring ({PHASE}) ".join((explains, self._recorded(lead), blocked))

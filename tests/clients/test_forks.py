@@ -7,8 +7,7 @@ import json
 import pytest
 from support.apps import CHAT, CHAT_PATH, assert_has_speed, assert_right_or_withheld
 from support.formats import BLOCK_MESSAGES, EVENT_STREAM, FORMATS
-from support.load import TICK
-from support.provider import Frame, Reply, chat, completion, refusal
+from support.provider import TICK, Frame, Reply, chat, completion, refusal
 
 pytestmark = pytest.mark.clocked
 

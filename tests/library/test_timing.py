@@ -29,8 +29,7 @@ from support.apps import (
     sync_and_async,
     three_stacks,
 )
-from support.load import TICK
-from support.provider import Frame, Reply, chat, chunk, completion, refusal
+from support.provider import TICK, Frame, Reply, chat, chunk, completion, refusal
 
 from tokenpace._clock import kernel
 from tokenpace._clock.sweeper import Sweeper

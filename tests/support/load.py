@@ -24,10 +24,9 @@ from . import strains
 from .apps import CHAT, Withheld, as_promised
 from .crowd_server import Range, Script, crowd
 from .fronts import issue_keys
+from .provider import TICK
 
 TEAMS = 10
-TICK = 0.01
-"""The server's record is known no better than this: the kernel's clock ticks, and a shorter stall goes unnoticed."""
 UNSURE = 0.05
 """A call counts as unsure if the server's stalls have widened its record by more."""
 _OUTCOMES = {"clean": "ok", "late": "ok", "cut": "error", "reset": "error", "hang": "cancelled"}

@@ -22,6 +22,9 @@ from typing import NamedTuple
 
 import h11
 
+TICK = 0.01
+"""The server's record is known no better than this: the kernel's clock ticks, and a shorter stall goes unnoticed."""
+
 
 class Frame(NamedTuple):
     at: float

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from . import judge, timeline
 from .judge import Judgement, Standing
+from .objective import BLOCKING
 from .reader import Log
 from .timeline import Phase
 
@@ -17,8 +18,6 @@ _NOTABLE = 0.1
 _RUNNER_UP = 0.5
 """A second phase is named if it adds this share of what the first does."""
 _IN_THE_APP = (timeline.APP, timeline.TOOL, timeline.BUSY, timeline.OTHER)
-_BLOCKING = 0.75
-"""Time in the app or in timeouts is put down to a blocked loop if the loop was blocked for this share of it."""
 
 
 class Cause(NamedTuple):
@@ -82,15 +81,15 @@ def _grown(missed: list[dict[Phase, float]], met: list[dict[Phase, float]], leas
     blocked = kinds.pop(timeline.BLOCKED, 0)
     in_the_app = sum(max(kinds.get(kind, 0), 0) for kind in _IN_THE_APP)
     # The app's own work has the first claim on blocked time.
-    left_for_timeouts = 0.0 if _always_blocked(met) else blocked - _BLOCKING * in_the_app
+    left_for_timeouts = 0.0 if _always_blocked(met) else blocked - BLOCKING * in_the_app
     found = []
     for kind in sorted(kinds, key=kinds.__getitem__, reverse=True)[:2]:
         if kinds[kind] > max(least, 0) and kinds[kind] >= _RUNNER_UP * max(kinds.values()):
             phase = max((phase for phase in growth if phase.kind == kind), key=growth.__getitem__)
-            if kind in _IN_THE_APP and blocked >= _BLOCKING * kinds[kind]:
+            if kind in _IN_THE_APP and blocked >= BLOCKING * kinds[kind]:
                 phase = Phase(timeline.BLOCKED, f"in the tool {phase.detail}" if kind == timeline.TOOL else "")
                 blocked -= kinds[kind]
-            elif phase.timed_out and left_for_timeouts >= _BLOCKING * kinds[kind]:
+            elif phase.timed_out and left_for_timeouts >= BLOCKING * kinds[kind]:
                 phase = Phase(timeline.BLOCKED, "calls timed out")
                 left_for_timeouts -= kinds[kind]
             found.append((phase, kinds[kind]))
@@ -100,5 +99,5 @@ def _grown(missed: list[dict[Phase, float]], met: list[dict[Phase, float]], leas
 def _always_blocked(met: list[dict[Phase, float]]) -> bool:
     """As under a sync client in async code. There a call that hangs is the cause of the stall, and not its result."""
     blocked = Phase(timeline.BLOCKED)
-    held = sum(times[blocked] > _BLOCKING * (sum(times.values()) - times[blocked]) for times in met)
+    held = sum(times[blocked] > BLOCKING * (sum(times.values()) - times[blocked]) for times in met)
     return 2 * held > len(met)

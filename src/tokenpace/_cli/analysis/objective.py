@@ -15,6 +15,8 @@ MIN_CALLS = 20
 """The fewest calls with which a group is ranked, or judged alone, unless the user says otherwise."""
 GIVEN_UP_FROM_STREAMS, GIVEN_UP_FROM = 20, 3
 """The limit on giving up applies from this many streams, of which this many were given up."""
+BLOCKING = 0.75
+"""Time in the app or in timeouts is put down to a blocked loop if the loop was blocked for this share of it."""
 
 FIGURES = {
     "call": {"ttft": catalog.STREAM_WAIT, "tpot": catalog.TIME_PER_OUTPUT_TOKEN, "duration": catalog.DURATION},

@@ -6,6 +6,7 @@ The phase stands in an alert's description, not in its labels, so that a change 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...analysis.objective import BLOCKING
 from .. import promql
 from ..monitor import Threshold
 from ..promql import PHASE, Window
@@ -13,8 +14,6 @@ from ..promql import PHASE, Window
 WINDOW = "5m"
 _LEAST_GROWTH = 0.1
 """Seconds for each call. A smaller rise is noise."""
-_BLOCKING = 0.75
-"""As in `report`, time in the app or in retries is put down to a blocked loop if that covers this share of it."""
 
 # For each value of the phase label: its name in a sentence, and what to do when it is the cause.
 _BEFORE_A_TOKEN = {
@@ -135,6 +134,6 @@ class Causes(NamedTuple):
         # With no phase label, a group has one such series even while its lead from before a restart is still in sight.
         summed = f"sum without ({PHASE})"
         yield blockable, f"{summed} ({other_leads})\nor {summed} ({both})\nand ignoring ({PHASE}) {retry_leads}"
-        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {_BLOCKING} * {self._recorded(blockable)}"
+        explains = f"{blocked}\n>= ignoring ({PHASE}) group_left () {BLOCKING} * {self._recorded(blockable)}"
         # It stands alone where the stalls were so long that the other phases were withheld.
         yield cause, f"\nor ignoring ({PHASE}) ".join((explains, self._recorded(lead), blocked))
